@@ -1,0 +1,81 @@
+"""The command line's grammar. It imports nothing slow, so that `--help` answers at once."""
+
+import argparse
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gp_rl.errors import UserError
+from gp_rl.pg.config import GROUPS, SWITCH
+
+ITERATIONS = 100
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **kwargs: Any) -> None:
+        # An abbreviation would stop working as soon as a new flag began the same way.
+        super().__init__(allow_abbrev=False, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)")
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="gp-rl", description="Reinforcement learning when episodes are costly to score."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    train = commands.add_parser("train", help="train a policy", usage="%(prog)s ENV [options]")
+    train.add_argument("env", metavar="ENV", help="a Gymnasium id; MODULE:ID imports MODULE first")
+    train.add_argument(
+        "--reward",
+        metavar="MODULE:FUNCTION",
+        help="gives an episode one number a step (default: the environment's own reward)",
+    )
+    train.add_argument(
+        "--out", metavar="RUN", type=Path, help="the run folder (default: a new one in runs/)"
+    )
+    for config in GROUPS:
+        group = train.add_argument_group(config.__doc__)
+        for entry in fields(config):
+            _add_setting(group, entry)
+
+    evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
+    evaluate.add_argument("run", metavar="RUN", type=Path)
+    evaluate.add_argument("--episodes", type=int, default=10, metavar="N", help="(default: 10)")
+    evaluate.add_argument("--env", help="a Gymnasium id (default: the run's)")
+    evaluate.add_argument(
+        "--reward",
+        metavar="MODULE:FUNCTION",
+        help="pay this function for each episode (default: the environment's own reward)",
+    )
+    evaluate.add_argument("--stochastic", action="store_true", help="draw actions as in training")
+    evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    evaluate.add_argument("--device", default="auto", metavar="D", help="(default: auto)")
+
+    plot = commands.add_parser("plot", help="draw learning curves, with a band over seeds")
+    plot.add_argument("runs", metavar="RUN", type=Path, nargs="+")
+    plot.add_argument(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="a .png, .pdf or .svg (default: RUN/plot.png, or plot.png for several runs)",
+    )
+    return parser
+
+
+def _add_setting(group: Any, entry: Field) -> None:
+    """Only flags that are given reach the trainer, so that a preset can supply the rest."""
+    kind = entry.metadata["kind"]
+    flag, shown, default = entry.name.replace("_", "-"), entry.default, argparse.SUPPRESS
+    options: dict[str, Any] = {"type": kind.parse, "metavar": flag.split("-")[-1].upper()}
+    if kind is SWITCH:
+        options = {"action": argparse.BooleanOptionalAction}
+    if entry.name == "planned_iterations":
+        flag, shown = "iterations", ITERATIONS
+        options["default"] = ITERATIONS
+    if isinstance(shown, tuple):
+        shown = ",".join(map(str, shown))
+    text = entry.metadata["help"] + ("" if shown is None else f" (default: {shown})")
+    group.add_argument(f"--{flag}", dest=entry.name, help=text, **{"default": default, **options})

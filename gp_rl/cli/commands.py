@@ -1,0 +1,70 @@
+"""What each command does, and what it prints."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gp_rl.cli.progress import show_progress
+from gp_rl.pg.config import Plan
+from gp_rl.pg.trainer import Trainer
+from gp_rl.rewards.calling import import_reward
+from gp_rl.runs.plots import draw, group_runs
+
+PLOT = "plot.png"
+
+
+def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> None:
+    out = out or _new_folder(env, settings)
+    function = None if reward is None else import_reward(reward)
+    iterations = settings["planned_iterations"]
+    with closing(Trainer(env, function, out=out, **settings)) as trainer:
+        with show_progress(trainer.expected_iterations()) as report:
+            trainer.learn(iterations, callback=report)
+        if len(trainer.metrics) < iterations:
+            print(f"The budget is spent after {len(trainer.metrics)} iterations.")
+    print(f"Run folder: {out}")
+    plot([out], None)
+
+
+def _new_folder(env: str, settings: dict[str, Any]) -> Path:
+    method, algo, seed = (
+        settings.get(key, getattr(Plan, key)) for key in ("method", "algo", "seed")
+    )
+    name = re.sub(r"[^\w-]", "_", f"{env}-{method}-{algo}-seed{seed}")
+    paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def evaluate(
+    run: Path,
+    episodes: int,
+    env: str | None,
+    reward: str | None,
+    stochastic: bool,
+    seed: int,
+    device: str,
+) -> None:
+    function = None if reward is None else import_reward(reward)
+    with closing(Trainer.load(run, env=env, device=device)) as trainer:
+        returns = trainer.evaluate(episodes, function, deterministic=not stochastic, seed=seed)
+    print(
+        f"return {returns.mean():.6g} (standard deviation {returns.std():.3g}, "
+        f"from {returns.min():.6g} to {returns.max():.6g}) over {episodes} episodes"
+    )
+    if trainer.sources["reward"] and not reward:
+        print(
+            f"That is the environment's own reward. The run learnt from {trainer.sources['reward']}:"
+            " --reward scores by it, at one call an episode."
+        )
+
+
+def plot(runs: list[Path], out: Path | None) -> None:
+    out = out or (runs[0] / PLOT if len(runs) == 1 else Path(PLOT))
+    draw(group_runs(runs), out)
+    print(f"Plot: {out}")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"train": train, "eval": evaluate, "plot": plot}

@@ -1,0 +1,37 @@
+"""The `gp-rl` entry point."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gp_rl.cli.arguments import make_parser
+from gp_rl.errors import UserError
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"gp-rl: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    _say("warning", message)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = vars(make_parser().parse_args(argv))
+        from gp_rl.cli.commands import COMMANDS  # loads torch
+
+        # As `python -m` does, so that MODULE may be a file in the working directory.
+        sys.path.insert(0, str(Path.cwd()))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            COMMANDS[arguments.pop("command")](**arguments)
+    except (UserError, OSError) as error:
+        _say("error", error)
+        return 2
+    except KeyboardInterrupt:
+        _say("stopped", "the run folder holds the last finished iteration")
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Roll-outs of Gymnasium environments, with a batched path for MuJoCo."""

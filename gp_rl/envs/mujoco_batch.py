@@ -1,0 +1,54 @@
+"""The batched path: all live episodes in one call to MuJoCo's thread pool."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch
+
+from gp_rl.envs.mujoco_tasks import Physics, Task
+from gp_rl.envs.simulators import Transitions
+
+
+class MujocoBatch:
+    """Uses as many threads as torch does, so OMP_NUM_THREADS limits both."""
+
+    def __init__(self, env: gym.Env, task: Task, width: int, time_limit: int | None) -> None:
+        self.env: Any = env.unwrapped
+        self.task, self.width, self.time_limit = task, width, time_limit or np.inf
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.batch = Batch(self.env.model, width, nthread=min(torch.get_num_threads(), width))
+        self.positions, self.velocities, self.controls, self.forces, self.sites = (
+            self.batch.bind(name)
+            for name in ("qpos", "qvel", "ctrl", "qfrc_constraint", "site_xpos")
+        )
+        self.elapsed = 0
+
+    def reset(self, seeds: Sequence[int]) -> np.ndarray:
+        """Gymnasium's own reset, whose whole state is then copied into the slot."""
+        self.elapsed = 0
+        observations = []
+        for state, seed in zip(self.batch.state, seeds, strict=False):
+            observations.append(self.env.reset(seed=seed)[0])
+            mujoco.mj_getState(
+                self.env.model, self.env.data, state, mujoco.mjtState.mjSTATE_INTEGRATION
+            )
+        return np.array(observations)
+
+    def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
+        start = self.positions[live, 0]
+        self.controls[live] = actions
+        self.batch.step(live, self.env.frame_skip)
+        self.elapsed += 1
+        positions = self.positions[live]
+        speed = (positions[:, 0] - start) / self.env.dt
+        physics = Physics(
+            positions, self.velocities[live], speed, self.forces[live], self.sites[live], actions
+        )
+        return Transitions(*self.task(physics), np.full(len(live), self.elapsed >= self.time_limit))
+
+    def close(self) -> None:
+        self.env.close()

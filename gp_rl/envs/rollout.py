@@ -1,0 +1,63 @@
+"""Whole episodes from a simulator and a policy."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from gp_rl.envs.simulators import Simulator
+from gp_rl.episodes import Episodes, Observations, concatenate, take
+from gp_rl.errors import UserError, blame
+
+STEP_CAP = 10_000  # for an episode with no horizon: one that never ends would fill the memory
+
+# From n observations to the policy's n draws and the n actions that they become.
+Act = Callable[[Observations], tuple[np.ndarray, np.ndarray]]
+
+
+class _Step(NamedTuple):
+    episodes: np.ndarray
+    samples: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+
+
+def roll_out(
+    simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
+) -> tuple[Episodes, list[np.ndarray]]:
+    """One episode for each id, and apart from them the environment's own rewards."""
+    steps: list[_Step] = []
+    seen: list[tuple[np.ndarray, Observations]] = []
+    terminated = np.zeros(len(ids), dtype=bool)
+    for first in range(0, len(ids), simulator.width):
+        wave = seeds[first : first + simulator.width]
+        live = np.arange(len(wave))
+        with blame("the environment's reset failed"):
+            observations = simulator.reset(wave)
+        seen.append((first + live, observations))
+        for elapsed in count(1):
+            samples, actions = act(observations)
+            with blame("the environment's step failed"):
+                result = simulator.step(live, actions)
+            steps.append(_Step(first + live, samples, actions, result.rewards))
+            seen.append((first + live, result.observations))
+            terminated[first + live] = result.terminated
+            going = np.flatnonzero(~(result.terminated | result.truncated))
+            if not len(going) or elapsed == horizon:
+                break
+            live, observations = live[going], take(result.observations, going)
+            if horizon is None and elapsed == STEP_CAP:
+                raise UserError(
+                    f"episode {ids[first + live[0]]} passed {STEP_CAP:,} steps without ending; "
+                    "give a horizon (--horizon T)"
+                )
+
+    # From the order of time to the order of episodes.
+    owners, samples, actions, rewards = (np.concatenate(part) for part in zip(*steps, strict=True))
+    order = owners.argsort(kind="stable")
+    seen_order = np.concatenate([owner for owner, _ in seen]).argsort(kind="stable")
+    observations = take(concatenate([batch for _, batch in seen]), seen_order)
+    lengths = np.bincount(owners)
+    episodes = Episodes(ids, lengths, observations, actions[order], samples[order], terminated)
+    return episodes, np.split(rewards[order], lengths.cumsum()[:-1])

@@ -1,0 +1,138 @@
+"""Between Gymnasium's spaces and the flat rows that networks and kernels take."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gp_rl.episodes import Observations
+from gp_rl.errors import UserError
+
+UNBOUNDED = 1e30  # some environments write the largest float where they mean infinity
+
+
+def _one_hot(choices: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(n, A) choices, each below its count, to (n, Σ counts)."""
+    rows = np.zeros((len(choices), counts.sum()), dtype=np.float32)
+    np.put_along_axis(rows, choices + np.cumsum(counts) - counts, 1.0, axis=1)
+    return rows
+
+
+class ObservationEncoder:
+    """Flattens batches of Box, Discrete and Dict observations. Dict keys go in sorted order."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self._leaves = list(_leaves(space, ()))
+        self.size = sum(spaces.flatdim(leaf) for _, leaf in self._leaves)
+        if not self.size:
+            raise UserError(f"the observation space {space} is empty")
+
+    def __call__(self, observations: Observations) -> np.ndarray:
+        """A batch of n observations to (n, size), in float64."""
+        parts = [_flatten(_find(observations, path), leaf, path) for path, leaf in self._leaves]
+        rows = np.concatenate(parts, axis=1, dtype=np.float64)
+        if not np.isfinite(rows).all():
+            raise UserError("an observation contains NaN or infinity")
+        return rows
+
+    def is_batch(self, observation: Observations) -> bool:
+        path, leaf = self._leaves[0]
+        return _find(observation, path).ndim == len(leaf.shape) + 1
+
+
+def _leaves(space: spaces.Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _leaves(space[key], (*path, key))
+    elif isinstance(space, spaces.Box | spaces.Discrete):
+        yield path, space
+    else:
+        raise UserError(
+            f"{type(space).__name__} observations are not supported: use Box, Discrete or a Dict "
+            "of those (gymnasium.wrappers.FlattenObservation converts most others)"
+        )
+
+
+def _find(observations: Observations, path: tuple[str, ...]) -> np.ndarray:
+    for key in path:
+        if not isinstance(observations, dict) or key not in observations:
+            raise UserError(f"the observation lacks the key {key!r}")
+        observations = observations[key]
+    return np.asarray(observations)
+
+
+def _flatten(values: np.ndarray, space: Any, path: tuple[str, ...]) -> np.ndarray:
+    name = "observation" + "".join(f"[{key!r}]" for key in path)
+    if values.shape[1:] != space.shape:
+        raise UserError(f"{name} has shape {values.shape[1:]}, but its space has {space.shape}")
+    if isinstance(space, spaces.Box):
+        return values.reshape(len(values), -1)
+    choices = values[:, None] - space.start
+    if values.dtype.kind not in "iub" or choices.min() < 0 or choices.max() >= space.n:
+        raise UserError(f"{name} lies outside its space {space}")
+    return _one_hot(choices.astype(np.int64), np.array([space.n]))
+
+
+class ContinuousActions:
+    """Box actions. The policy works in units in which finite bounds are −1 and 1."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.low, self.high = (
+            bound.astype(np.float64).ravel() for bound in (space.low, space.high)
+        )
+        self.size = len(self.low)
+        bounded = (self.low > -UNBOUNDED) & (self.high < UNBOUNDED)
+        low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
+        self.radius = (high - low) / 2
+        # With one bound only, start from the allowed value nearest to zero.
+        self.centre = np.clip((high + low) / 2, self.low, self.high)
+
+    def decode(self, samples: np.ndarray) -> np.ndarray:
+        """The policy's draws (n, A) to n actions that lie in the space."""
+        actions = np.clip(self.centre + self.radius * samples, self.low, self.high)
+        if not np.issubdtype(self.space.dtype, np.floating):
+            actions = actions.round()
+        return actions.astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def features(self, actions: np.ndarray) -> np.ndarray:
+        """n actions to (n, size), for the GP."""
+        offsets = actions.reshape(len(actions), -1) - self.centre
+        return offsets / np.where(self.radius > 0, self.radius, 1.0)
+
+
+class DiscreteActions:
+    """Discrete, MultiDiscrete and MultiBinary actions, as a row of independent choices."""
+
+    def __init__(self, space: Any, counts: Any, start: Any) -> None:
+        self.space = space
+        self.counts = np.ravel(counts).astype(np.int64)
+        self.start = np.ravel(start).astype(np.int64)
+        self.size = int(self.counts.sum())
+
+    def decode(self, samples: np.ndarray) -> np.ndarray:
+        return (samples + self.start).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def features(self, actions: np.ndarray) -> np.ndarray:
+        choices = actions.reshape(len(actions), -1).astype(np.int64) - self.start
+        return _one_hot(choices, self.counts)
+
+
+Actions = ContinuousActions | DiscreteActions
+
+
+def actions_of(space: spaces.Space) -> Actions:
+    if isinstance(space, spaces.Box):
+        return ContinuousActions(space)
+    if isinstance(space, spaces.Discrete):
+        return DiscreteActions(space, space.n, space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        return DiscreteActions(space, space.nvec, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return DiscreteActions(space, np.full(space.shape, 2), 0)
+    raise UserError(
+        f"{type(space).__name__} actions are not supported: "
+        "use Box, Discrete, MultiDiscrete or MultiBinary"
+    )

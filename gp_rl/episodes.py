@@ -1,0 +1,66 @@
+"""A ragged batch of episodes, packed without padding. It carries no rewards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# An array whose first axis counts observations or, for a Dict space, a dict of those.
+Observations: TypeAlias = Any
+
+
+def map_observations(function: Callable[..., np.ndarray], *batches: Observations) -> Observations:
+    """Apply `function` to the matching arrays of one or more batches."""
+    if isinstance(batches[0], dict):
+        return {key: map_observations(function, *(b[key] for b in batches)) for key in batches[0]}
+    return function(*batches)
+
+
+def take(observations: Observations, rows: np.ndarray) -> Observations:
+    """A copy of some rows."""
+    return map_observations(lambda array: np.asarray(array)[rows], observations)
+
+
+def concatenate(batches: list[Observations]) -> Observations:
+    return map_observations(lambda *arrays: np.concatenate(arrays), *batches)
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One episode of T steps, as a reward function sees it."""
+
+    id: str
+    observations: Observations  # (T + 1, ...)
+    actions: np.ndarray  # (T, ...), as the environment got them
+    terminated: bool  # False if a time limit cut it short
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """N episodes with S steps in all, one after the other."""
+
+    ids: list[str]
+    lengths: np.ndarray  # (N,)
+    observations: Observations  # (S + N, ...): each episode ends with its last observation
+    actions: np.ndarray  # (S, ...), as the environment got them
+    samples: np.ndarray  # (S, A), the policy's draws before scaling and clipping
+    terminated: np.ndarray  # (N,)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> Episode:
+        """A copy, so that a reward function cannot change what the learner sees."""
+        index = range(len(self))[index]
+        start = int(self.lengths[:index].sum())
+        stop = start + int(self.lengths[index])
+        return Episode(
+            id=self.ids[index],
+            observations=take(self.observations, np.arange(start, stop + 1) + index),
+            actions=self.actions[start:stop].copy(),
+            terminated=bool(self.terminated[index]),
+        )

@@ -1,0 +1,1 @@
+"""Gaussian processes over single steps, and their fitting."""

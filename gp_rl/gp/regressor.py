@@ -1,0 +1,73 @@
+"""A network fitted by weighted least squares: the GP's mean, and the critic."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gp_rl.networks import mlp
+
+
+def weighted_moments(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of `values` (n,)."""
+    shares = weights / weights.sum()
+    mean = shares @ values
+    return mean, (shares @ (values - mean).square()).sqrt()
+
+
+def unit(spread: Tensor, level: Tensor) -> Tensor:
+    """A safe divisor for values around `level`, also when they are all equal or all zero."""
+    size = torch.maximum(spread, 1e-6 * level.abs())
+    return torch.where(size > 0, size, 1.0)
+
+
+class Regressor(nn.Module):
+    """offset + scale × network(x), from (n, D) to (n,) in float64. It starts at zero.
+
+    With `rescale`, offset and scale follow the targets, so their unit does not matter.
+    """
+
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, inputs: int, hidden: Sequence[int], activation: type[nn.Module], rescale: bool
+    ) -> None:
+        super().__init__()
+        self.network = mlp([inputs, *hidden, 1], activation, output_gain=0.0)
+        self.rescale = rescale
+        self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("scale", torch.ones((), dtype=torch.float64))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.offset + self.scale * self.network(points)[:, 0].double()
+
+    def prepare_fit(
+        self, points: Tensor, targets: Tensor, weights: Tensor
+    ) -> Callable[[Tensor], Tensor]:
+        """Take on the scale of `targets` (n,); return the weighted squared error of some rows."""
+        if self.rescale:
+            self._follow(points, targets, weights)
+        scaled = ((targets - self.offset) / self.scale).float()
+        weights = (weights / weights.mean()).float()
+
+        def loss(rows: Tensor) -> Tensor:
+            errors = self.network(points[rows])[:, 0] - scaled[rows]
+            return (weights[rows] * errors.square()).mean()
+
+        return loss
+
+    @torch.no_grad()
+    def _follow(self, points: Tensor, targets: Tensor, weights: Tensor) -> None:
+        """Change the output's unit but not the function (van Hasselt and others 2016)."""
+        mean, spread = weighted_moments(targets, weights)
+        # A sparse reward may be constant in one batch: the present outputs must still fit.
+        _, own_spread = weighted_moments(self(points), weights)
+        scale = unit(torch.maximum(spread, own_spread), mean)
+        last = self.network[-1]
+        assert isinstance(last, nn.Linear)
+        if last.weight.any():  # an untrained network should start from the mean instead
+            last.weight.mul_(self.scale / scale)
+            last.bias.copy_((self.scale * last.bias + self.offset - mean) / scale)
+        self.offset.copy_(mean)
+        self.scale.copy_(scale)

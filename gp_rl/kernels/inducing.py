@@ -1,0 +1,36 @@
+"""Choosing inducing points, and the features that they span."""
+
+import numpy as np
+import torch
+from linear_operator import pivoted_cholesky
+from torch import Tensor
+
+CANDIDATES_PER_POINT = 4
+
+
+def draw_candidates(importance: Tensor, rank: int, seed: int) -> Tensor:
+    """Distinct rows to choose `rank` inducing points from, likelier where `importance` (S,) is."""
+    # Sampling without replacement as an exponential race, which also copes with zeros.
+    delays = np.random.default_rng(seed).exponential(size=len(importance))
+    priority = importance.detach() / torch.as_tensor(delays, device=importance.device)
+    return priority.topk(min(len(importance), CANDIDATES_PER_POINT * rank)).indices
+
+
+def choose_pivots(gram: Tensor, rank: int, precision: torch.dtype) -> Tensor:
+    """Up to `rank` rows of the float64 `gram` (C, C), by pivoted Cholesky.
+
+    It stops once what is left is rounding error at `precision`, so repeated points are
+    dropped and the chosen block can be factorised without jitter.
+    """
+    gram = gram.detach()
+    largest = gram.diagonal().max()
+    if largest <= 0:
+        return torch.empty(0, dtype=torch.long, device=gram.device)
+    tolerance = len(gram) * max(torch.finfo(precision).eps, 1e-13)
+    factor, order = pivoted_cholesky(gram / largest, rank, tolerance, return_pivots=True)
+    return order[: factor.shape[-1]]
+
+
+def whiten(cross: Tensor, cholesky: Tensor) -> Tensor:
+    """Features k(·, Z) chol(k(Z, Z))⁻ᵀ from `cross` (n, m), in float64."""
+    return torch.linalg.solve_triangular(cholesky.mT, cross.double(), upper=True, left=False)

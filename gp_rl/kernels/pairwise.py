@@ -1,0 +1,114 @@
+"""Split a kernel into the work done once a step and the work done once a pair of steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from gpytorch.kernels import Kernel, RBFKernel, ScaleKernel
+from torch import Tensor, nn
+
+from gp_rl.errors import UserError
+from gp_rl.kernels.deep import DeepKernel
+
+# Expanding ‖x − y‖² loses about 1e-7 ‖x‖² in float32. Past this ‖x‖², work in float64.
+FLOAT32_SQUARED_NORM = 128.0
+
+
+class Pairwise(Protocol):
+    """Kernel values (n, m) of (n, F) against (m, F). Everything differentiable is an argument."""
+
+    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor: ...
+
+
+class UnitGaussian:
+    """exp(−‖x − y‖² / 2) on centred points: one matrix product and one exponential."""
+
+    def __init__(self, needs_float64: bool) -> None:
+        self.needs_float64 = needs_float64
+
+    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
+        if self.needs_float64:
+            left, right = left.double(), right.double()
+        left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
+        left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)
+        right = torch.cat([right, torch.ones_like(right_term), right_term], -1)
+        return (left @ right.mT).exp_()
+
+
+class _Evaluated(nn.Module):
+    """A kernel call is lazy, so it would read its parameters after they are swapped back."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.kernel = kernel
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.kernel(left, right).to_dense()
+
+
+class AnyKernel:
+    """A GPyTorch kernel, run on the given values of its parameters and buffers."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.module = _Evaluated(kernel)
+        self.names = list(self.current_state())
+
+    def current_state(self) -> dict[str, Tensor]:
+        tensors = [*self.module.named_parameters(), *self.module.named_buffers()]
+        return {name: tensor for name, tensor in tensors if tensor.is_floating_point()}
+
+    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
+        tensors = {name: t.to(left.dtype) for name, t in zip(self.names, state, strict=True)}
+        return torch.func.functional_call(self.module, tensors, (left, right))
+
+
+class Embedded(NamedTuple):
+    """k(z, z') = amplitude² × pairwise(points of z, points of z', state)."""
+
+    points: Tensor
+    amplitude: Tensor | float
+    pairwise: Pairwise
+    state: list[Tensor]
+
+
+def embed(kernel: Kernel, points: Tensor) -> Embedded:
+    """Do the per-step work of `kernel` on `points` (S, D), once."""
+    if not isinstance(kernel, Kernel):
+        raise UserError(f"the kernel must be a gpytorch Kernel, not {type(kernel).__name__}")
+    if len(kernel.batch_shape) or kernel.num_outputs_per_input(points, points) != 1:
+        raise UserError("the kernel must have no batch shape and one output for each input")
+    return _peel(kernel, points)
+
+
+def _peel(kernel: Kernel, points: Tensor) -> Embedded:
+    # Exact types: a subclass may compute something else.
+    if type(kernel) is ScaleKernel:
+        # A ScaleKernel copies the active_dims of its base, and they apply only once.
+        if kernel.base_kernel.active_dims is None:
+            points = _active_columns(kernel, points)
+        inner = _peel(kernel.base_kernel, points)
+        return inner._replace(amplitude=inner.amplitude * kernel.outputscale.sqrt())
+    if type(kernel) is DeepKernel:
+        return _peel(kernel.base_kernel, kernel.embed(_active_columns(kernel, points)))
+    if type(kernel) is RBFKernel:
+        points = _active_columns(kernel, points)
+        if kernel.ard_num_dims not in (None, points.shape[-1]):
+            raise UserError(
+                f"the kernel has ard_num_dims={kernel.ard_num_dims}, "
+                f"but its input has {points.shape[-1]} columns"
+            )
+        points = (points - points.detach().mean(0)) / kernel.lengthscale.to(points.dtype)
+        spread = float(points.detach().square().sum(-1).max())
+        return Embedded(points, 1.0, UnitGaussian(spread > FLOAT32_SQUARED_NORM), [])
+
+    # Some kernels (RFFKernel) create their buffers on the first call.
+    first = AnyKernel(kernel)
+    with torch.no_grad():
+        first(points[:1], points[:1], list(first.current_state().values()))
+    pairwise = AnyKernel(kernel)
+    # Copies, so that a later optimiser step does not change an operator that exists.
+    return Embedded(points, 1.0, pairwise, [t.clone() for t in pairwise.current_state().values()])
+
+
+def _active_columns(kernel: Kernel, points: Tensor) -> Tensor:
+    return points if kernel.active_dims is None else points.index_select(-1, kernel.active_dims)

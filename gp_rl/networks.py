@@ -1,0 +1,67 @@
+"""Small networks, and the minibatch loop that trains everything with parameters."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
+
+
+def mlp(
+    sizes: Sequence[int], activation: type[nn.Module], output_gain: float | None = None
+) -> nn.Sequential:
+    """Linear layers with `activation` between them; orthogonal if `output_gain` is given."""
+    layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)]
+    if output_gain is not None:
+        for layer in layers:
+            nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else math.sqrt(2))
+            nn.init.zeros_(layer.bias)
+    return nn.Sequential(*(m for layer in layers[:-1] for m in (layer, activation())), layers[-1])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed what is built inside, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def minibatches(
+    count: int, size: int, epochs: int, rng: np.random.Generator, device: torch.device
+) -> Iterator[Tensor]:
+    """Shuffled rows, in even parts of at most `size`, so that no part is a lone leftover."""
+    for _ in range(epochs):
+        order = torch.as_tensor(rng.permutation(count), device=device)
+        yield from order.tensor_split(math.ceil(count / size))
+
+
+class Descent:
+    """Adam on a module's parameters, with the gradient's norm clipped."""
+
+    def __init__(self, module: nn.Module, rate: float, max_gradient_norm: float) -> None:
+        self.parameters = list(module.parameters())
+        self.rate = rate
+        self.max_gradient_norm = max_gradient_norm
+        self.optimizer = torch.optim.Adam(self.parameters, lr=rate, fused=True)
+
+    def run(
+        self, loss: Callable[[Tensor], Tensor], parts: Iterable[Tensor], rate_factor: float = 1.0
+    ) -> float:
+        """Take one step on `loss(rows)` for each part, and return the mean loss."""
+        self.optimizer.param_groups[0]["lr"] = self.rate * rate_factor
+        losses = []
+        with torch.enable_grad():
+            for rows in parts:
+                self.optimizer.zero_grad()
+                value = loss(rows)
+                value.backward()
+                nn.utils.clip_grad_norm_(self.parameters, self.max_gradient_norm, foreach=True)
+                self.optimizer.step()
+                losses.append(value.detach())
+        return float(torch.stack(losses).mean())

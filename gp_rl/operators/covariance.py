@@ -1,0 +1,72 @@
+"""`episode_covariance`: check the input, embed each step once and pick the back end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from linear_operator.operators import LinearOperator
+from torch import Tensor
+
+from gp_rl.errors import UserError, whole_number
+from gp_rl.kernels.inducing import draw_candidates
+from gp_rl.kernels.pairwise import embed
+from gp_rl.operators.exact import EpisodeCovariance
+from gp_rl.operators.low_rank import low_rank_covariance
+from gp_rl.operators.packed import Packed, pack
+
+
+def episode_covariance(
+    kernel: Kernel,
+    points: Tensor,
+    lengths: Tensor | Sequence[int],
+    weights: Tensor | None = None,
+    rank: int | None = None,
+    *,
+    other: tuple[Any, ...] | None = None,
+    inducing_points: Tensor | None = None,
+    seed: int = 0,
+) -> LinearOperator:
+    """K[i, j] = Σ_{t ∈ i} Σ_{u ∈ j} weights[t] weights[u] kernel(points[t], points[u]).
+
+    Args:
+        kernel: any GPyTorch kernel with one output and no batch shape. No noise is added.
+        points: (steps, D), the steps of all episodes, one episode after the other.
+        lengths: (N,), each episode's number of steps.
+        weights: (steps,), 1 by default. With shape (steps, P) the result is NP × NP, and
+            row i·P + p belongs to episode i and column p.
+        rank: None is exact; m uses at most m inducing points, chosen among the steps.
+        other: a second batch for the columns, as `(points, lengths)` or
+            `(points, lengths, weights)`.
+        inducing_points: (m, D), to use these in place of chosen ones.
+        seed: fixes the choice of inducing points.
+    """
+    sides = [pack(points, lengths, weights)]
+    if other is not None:
+        if not isinstance(other, tuple) or len(other) not in (2, 3):
+            raise UserError("other must be (points, lengths) or (points, lengths, weights)")
+        sides.append(pack(*other))
+    groups = [side.points for side in sides]
+    if inducing_points is not None:
+        groups.append(pack(inducing_points, [len(inducing_points)]).points)
+    if len({group.shape[1] for group in groups}) > 1:
+        widths = " and ".join(str(group.shape[1]) for group in groups)
+        raise UserError(f"all points need the same number of columns, but they have {widths}")
+
+    # Together, so that every group is centred on the same point.
+    features, amplitude, pairwise, state = embed(kernel, torch.cat(groups))
+    parts = features.split([len(group) for group in groups])
+    sides = [
+        Packed(part, (side.weights * amplitude).to(part.dtype), side.lengths)
+        for part, side in zip(parts, sides, strict=False)
+    ]
+    if rank is None and inducing_points is None:
+        return EpisodeCovariance.between(pairwise, state, *sides)
+
+    rank = len(parts[-1]) if rank is None else whole_number("rank", rank)
+    if inducing_points is None:
+        importance = torch.cat([side.weights.abs().sum(1) for side in sides])
+        candidates = features[draw_candidates(importance, rank, seed)]
+    else:
+        candidates = parts[-1]
+    return low_rank_covariance(pairwise, state, sides, candidates, rank)

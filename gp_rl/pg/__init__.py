@@ -1,0 +1,1 @@
+"""Policy gradient with kernel quadrature (Hayakawa and Morimura 2024)."""

@@ -1,0 +1,169 @@
+"""Every setting of a training run. The flags come from these fields, so no torch is imported."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any
+
+from gp_rl.errors import UserError, look_up, whole_number
+
+PAID = 8  # the paper's n
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a setting is read from a flag, and how a value is checked and made plain."""
+
+    parse: Callable[[str], Any]
+    check: Callable[[str, Any], Any]
+
+
+def _number(wanted: str, allowed: Callable[[float], bool]) -> Kind:
+    def check(name: str, value: Any) -> float:
+        if not (isinstance(value, Real) and math.isfinite(value) and allowed(float(value))):
+            raise UserError(f"{name} must be {wanted}, not {value!r}")
+        return float(value)
+
+    return Kind(float, check)
+
+
+def _of_type(kind: type) -> Kind:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise UserError(f"{name} must be a {kind.__name__}, not {value!r}")
+        return value
+
+    return Kind(kind, check)
+
+
+def _check_widths(name: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, list | tuple):
+        raise UserError(f"{name} must be a list of layer widths, not {value!r}")
+    return tuple(whole_number(name, width) for width in value)
+
+
+def widths(text: str) -> list[int]:
+    return [int(width) for width in text.split(",") if width]
+
+
+NAME, SWITCH = _of_type(str), _of_type(bool)
+COUNT = Kind(int, whole_number)
+WHOLE = Kind(int, lambda name, value: whole_number(name, value, minimum=0))
+OPTIONAL = Kind(int, lambda name, value: None if value is None else whole_number(name, value))
+WIDTHS = Kind(widths, _check_widths)
+REAL = _number("a finite number", lambda x: True)
+POSITIVE = _number("above 0", lambda x: x > 0)
+NON_NEGATIVE = _number("0 or more", lambda x: x >= 0)
+FRACTION = _number("between 0 and 1", lambda x: 0 <= x <= 1)
+
+
+def setting(default: Any, kind: Kind, help: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": help})
+
+
+class _Checked:
+    def __post_init__(self: Any) -> None:
+        for entry in fields(self):
+            value = entry.metadata["kind"].check(entry.name, getattr(self, entry.name))
+            object.__setattr__(self, entry.name, value)
+
+
+@dataclass(frozen=True)
+class Plan(_Checked):
+    """what to run and what to pay for"""
+
+    method: str = setting("kq-reward", NAME, "full, kq-return or kq-reward")
+    algo: str = setting("ppo", NAME, "ppo or vpg")
+    preset: str = setting("default", NAME, "default or paper; other flags go on top of it")
+    episodes: int = setting(64, COUNT, "episodes rolled out per iteration")
+    paid: int | None = setting(None, OPTIONAL, f"episodes paid for per iteration (default: {PAID})")
+    budget: int | None = setting(None, OPTIONAL, "stop when this many episodes are paid for")
+    planned_iterations: int | None = setting(None, OPTIONAL, "iterations to run")
+    horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
+    seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
+    device: str = setting("auto", NAME, "auto, cpu, cuda or cuda:N")
+
+
+@dataclass(frozen=True)
+class Learning(_Checked):
+    """the policy and the critic (defaults shown are PPO's)"""
+
+    gamma: float = setting(0.99, FRACTION, "discount")
+    gae_lambda: float = setting(0.95, FRACTION, "λ of the advantage; 1 uses whole returns")
+    discount_loss: bool = setting(False, SWITCH, "weight step t's loss by gamma^t")
+    hidden: tuple[int, ...] = setting((64, 64), WIDTHS, "layer widths, with commas")
+    activation: str = setting("tanh", NAME, "tanh or relu")
+    tanh_mean: bool = setting(False, SWITCH, "squash the policy's mean into the action bounds")
+    log_std: float = setting(-0.5, REAL, "log of the first action noise, with bounds at ±1")
+    scale_observations: bool = setting(True, SWITCH, "standardise observations")
+    scale_targets: bool = setting(True, SWITCH, "standardise what the critic and the GP fit")
+    policy_rate: float = setting(5e-4, POSITIVE, "Adam's rate for the policy")
+    critic_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the critic")
+    final_rate: float = setting(0.2, FRACTION, "share of both rates left at the last iteration")
+    policy_epochs: int = setting(8, COUNT, "passes over the batch for the policy")
+    critic_epochs: int = setting(8, COUNT, "passes over the batch for the critic")
+    minibatch_size: int | None = setting(None, OPTIONAL, "steps (default: 1/32 of the batch)")
+    clip: float = setting(0.2, POSITIVE, "PPO's clip range")
+    entropy: float = setting(0.0, NON_NEGATIVE, "weight of the entropy bonus")
+    max_gradient_norm: float = setting(1.0, POSITIVE, "clip gradients to this norm")
+
+
+@dataclass(frozen=True)
+class Surrogate(_Checked):
+    """the GP and the quadrature"""
+
+    selector: str = setting("recombination", NAME, "recombination, herding, thinning or random")
+    rank: int = setting(128, WHOLE, "inducing points for large batches; 0 is always exact")
+    kernel_rate: float = setting(3e-3, POSITIVE, "Adam's rate for the kernel and the noise")
+    kernel_minibatch_size: int = setting(128, COUNT, "steps in one marginal likelihood")
+    kernel_steps: int | None = setting(16, OPTIONAL, "most kernel updates per iteration")
+    mean_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the mean network")
+    mean_epochs: int = setting(8, COUNT, "passes over the paid steps for the mean network")
+
+
+GROUPS = (Plan, Learning, Surrogate)
+
+_PAPER = {
+    "gamma": 0.995,
+    "gae_lambda": 1.0,
+    "discount_loss": True,
+    "hidden": (200, 100),
+    "activation": "relu",
+    "tanh_mean": True,
+    "log_std": -1.0,
+    "scale_observations": False,
+    "scale_targets": False,
+    "policy_rate": 3e-4,
+    "critic_rate": 3e-4,
+    "final_rate": 1.0,
+    "policy_epochs": 10,
+    "critic_epochs": 10,
+    "minibatch_size": 256,
+    "entropy": 1e-3,
+    "max_gradient_norm": 10.0,
+    "kernel_rate": 3e-4,
+    "kernel_minibatch_size": 256,
+    "kernel_steps": None,
+    "mean_rate": 3e-4,
+    "mean_epochs": 10,
+}
+# For each preset and algorithm, what differs from the fields' defaults.
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {"ppo": {}, "vpg": {"policy_epochs": 1, "policy_rate": 1e-2}},
+    "paper": {"ppo": _PAPER, "vpg": {**_PAPER, "policy_epochs": 1}},
+}
+
+
+def configure(settings: dict[str, Any]) -> tuple[Plan, Learning, Surrogate]:
+    """The given settings on top of their preset."""
+    known = {entry.name for group in GROUPS for entry in fields(group)}
+    if unknown := sorted(settings.keys() - known):
+        raise UserError(f"unknown setting {unknown[0]!r}; `gp-rl train --help` lists them")
+    preset = look_up("preset", settings.get("preset", Plan.preset), PRESETS)
+    values = {**look_up("algo", settings.get("algo", Plan.algo), preset), **settings}
+
+    def build(group: Any) -> Any:
+        return group(**{f.name: values[f.name] for f in fields(group) if f.name in values})
+
+    return build(Plan), build(Learning), build(Surrogate)

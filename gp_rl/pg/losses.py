@@ -1,0 +1,68 @@
+"""The policy losses of appendix B.1 of Hayakawa and Morimura 2024."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gp_rl.pg.config import Learning
+from gp_rl.pg.policy import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """What an estimator asks of one update: S steps, each with up to two weighted terms."""
+
+    states: Tensor  # (S, F)
+    samples: Tensor  # (S, ...)
+    advantages: Tensor  # (S, terms), standardised
+    weights: Tensor  # (S, terms): the episode's weight times d_t. The first term has all steps
+    value_targets: Tensor  # (S,)
+    value_weights: Tensor  # (S,)
+
+
+def vpg_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """The summand of L_vpg: Â log π."""
+    return advantages * log_probs
+
+
+def ppo_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """The summand of L_ppo: min(q Â, clip(q) Â), with q the ratio to the old policy."""
+    # The cap keeps one runaway step from turning the whole gradient into NaN.
+    ratio = (log_probs - old_log_probs).clamp(max=20.0).exp()
+    return torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    gain: Callable[[Tensor, Tensor, Tensor, float], Tensor]
+    minibatches: bool  # VPG's gradient holds only at the policy that acted, so it takes it whole
+
+
+ALGORITHMS = {"ppo": Algorithm(ppo_gain, True), "vpg": Algorithm(vpg_gain, False)}
+
+
+def policy_loss(
+    policy: Policy, objective: Objective, algorithm: Algorithm, config: Learning
+) -> Callable[[Tensor], Tensor]:
+    """The loss on some of the objective's rows, with the present policy as the old one.
+
+    One term gives (v1) and (p1), two give (v2) and (p2). PPO clips each term by itself.
+    """
+    distribution = policy.distribution
+    states, samples, advantages = objective.states, objective.samples, objective.advantages.float()
+    weights = (objective.weights / objective.weights[:, 0].mean()).float()
+    with torch.no_grad():
+        old_log_probs = distribution.log_prob(policy.network(states), samples)[:, None]
+
+    def loss(rows: Tensor) -> Tensor:
+        outputs = policy.network(states[rows])
+        log_probs = distribution.log_prob(outputs, samples[rows])[:, None]
+        gains = algorithm.gain(log_probs, old_log_probs[rows], advantages[rows], config.clip)
+        total = (weights[rows] * gains).sum()
+        if config.entropy:
+            total = total + config.entropy * weights[rows, 0] @ distribution.entropy(outputs)
+        return -total / len(rows)
+
+    return loss

@@ -1,0 +1,128 @@
+"""Stochastic policies, with the observation scaling that belongs to them."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gp_rl.envs.spaces import Actions, ContinuousActions, ObservationEncoder
+from gp_rl.episodes import Observations
+from gp_rl.errors import look_up
+from gp_rl.networks import ACTIVATIONS, mlp
+from gp_rl.pg.config import Learning
+
+FEATURE_LIMIT = 10.0  # in standard deviations
+
+
+class Scaler(nn.Module):
+    """Standardises by all observations seen so far, in float64: an offset costs no digits."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int, active: bool) -> None:
+        super().__init__()
+        self.active = active
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.active:
+            spread = torch.where(self.variance > 0, self.variance, 1.0).sqrt()
+            rows = ((rows - self.mean) / spread).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
+        return rows.float()
+
+    def observe(self, rows: Tensor) -> None:
+        variance, mean = torch.var_mean(rows, dim=0, correction=0)
+        self.count += len(rows)
+        share, shift = len(rows) / self.count, mean - self.mean
+        self.mean += share * shift
+        self.variance += share * (variance - self.variance + (1 - share) * shift.square())
+
+
+class Gaussian(nn.Module):
+    """Independent normal actions, with a learnt spread that is the same in every state."""
+
+    def __init__(self, size: int, log_std: float, tanh_mean: bool) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((size,), log_std))
+        self.tanh_mean = tanh_mean
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return outputs.tanh() if self.tanh_mean else outputs
+
+    def sample(self, outputs: Tensor, rng: np.random.Generator) -> Tensor:
+        noise = rng.standard_normal(outputs.shape, dtype=np.float32)
+        return self.mode(outputs) + self.log_std.exp() * torch.from_numpy(noise).to(outputs)
+
+    def log_prob(self, outputs: Tensor, samples: Tensor) -> Tensor:
+        standardised = (samples - self.mode(outputs)) * (-self.log_std).exp()
+        normaliser = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
+        return -0.5 * standardised.square().sum(-1) - normaliser
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum().expand(len(outputs))
+
+
+class Categoricals(nn.Module):
+    """Independent choices, each among its own number of options."""
+
+    def __init__(self, counts: list[int]) -> None:
+        super().__init__()
+        self.counts = counts
+
+    def _choices(self, outputs: Tensor) -> list[Tensor]:
+        return [part.log_softmax(-1) for part in outputs.split(self.counts, -1)]
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part.argmax(-1) for part in outputs.split(self.counts, -1)], -1)
+
+    def sample(self, outputs: Tensor, rng: np.random.Generator) -> Tensor:
+        return self.mode(outputs + torch.from_numpy(rng.gumbel(size=outputs.shape)).to(outputs))
+
+    def log_prob(self, outputs: Tensor, samples: Tensor) -> Tensor:
+        pairs = zip(self._choices(outputs), samples.split(1, -1), strict=True)
+        return torch.cat([choice.gather(-1, picked) for choice, picked in pairs], -1).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        log_probs = torch.cat(self._choices(outputs), -1)
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+
+class Policy(nn.Module):
+    """Its state dict is what a run folder stores: changing a key changes the format."""
+
+    def __init__(self, encoder: ObservationEncoder, actions: Actions, config: Learning) -> None:
+        super().__init__()
+        self.encoder, self.actions = encoder, actions
+        self.scaler = Scaler(encoder.size, config.scale_observations)
+        activation = look_up("activation", config.activation, ACTIVATIONS)
+        self.network = mlp([encoder.size, *config.hidden, actions.size], activation, 0.01)
+        self.distribution: Gaussian | Categoricals
+        if isinstance(actions, ContinuousActions):
+            self.distribution = Gaussian(actions.size, config.log_std, config.tanh_mean)
+        else:
+            self.distribution = Categoricals(actions.counts.tolist())
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaler.mean.device
+
+    def flatten(self, observations: Observations) -> Tensor:
+        """A batch of observations as unscaled float64 rows on the policy's device."""
+        return torch.as_tensor(self.encoder(observations), device=self.device)
+
+    @torch.no_grad()
+    def act(
+        self, observations: Observations, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The draws and the environment's actions for a batch. Without `rng`, the likeliest."""
+        outputs = self.network(self.scaler(self.flatten(observations)))
+        if rng is None:
+            samples = self.distribution.mode(outputs).cpu().numpy()
+        else:
+            samples = self.distribution.sample(outputs, rng).cpu().numpy()
+        return samples, self.actions.decode(samples)

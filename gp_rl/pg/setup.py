@@ -1,0 +1,56 @@
+"""What a run derives from its plan: seeds, the device and how many episodes it pays for."""
+
+import warnings
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+from gp_rl.errors import UserError
+from gp_rl.pg.config import PAID, Plan
+
+
+class Stream(IntEnum):
+    """Separate random streams, so that methods with one seed share their first policy."""
+
+    AGENT = 0
+    ESTIMATOR = 1
+    RESETS = 2
+    ACTIONS = 3
+    CHOICE = 4
+    FIT = 5
+    UPDATE = 6
+    PREDICT = 7
+    EVALUATE = 8
+
+
+def derive_seeds(seed: int, stream: Stream, iteration: int = 0, count: int = 1) -> list[int]:
+    """Seeds that depend on (seed, stream, iteration, index) alone, not on what ran before."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, iteration))
+    # 31 bits, since some simulators keep their seed in a signed 32-bit integer.
+    return (sequence.generate_state(count) >> 1).tolist()
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
+        raise UserError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N")
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise UserError(f"the device {name!r} is not available: torch finds {found} CUDA devices")
+    return torch.device(name)
+
+
+def paid_per_iteration(plan: Plan, pays_for_all: bool) -> int:
+    if plan.paid is not None and plan.paid > plan.episodes:
+        raise UserError(f"cannot pay for {plan.paid} of {plan.episodes} episodes")
+    if not pays_for_all:
+        return plan.paid or min(PAID, plan.episodes)
+    if plan.paid not in (None, plan.episodes):
+        warnings.warn(
+            f"method {plan.method!r} pays for all {plan.episodes} episodes of an iteration, "
+            f"not {plan.paid}; lower `episodes` to pay for fewer",
+            stacklevel=3,
+        )
+    return plan.episodes

@@ -1,0 +1,294 @@
+"""The training loop: propose, tell, update."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gp_rl.envs.making import EnvSource, make_simulator
+from gp_rl.envs.rollout import roll_out
+from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.episodes import Episode, Episodes, Observations, map_observations
+from gp_rl.errors import UserError, look_up, whole_number
+from gp_rl.kernels import Columns, KernelFactory
+from gp_rl.networks import seeded
+from gp_rl.pg.agent import Agent
+from gp_rl.pg.batch import Batch, flat_observations, make_batch
+from gp_rl.pg.config import Plan, configure
+from gp_rl.pg.estimators import METHODS, Context, Payments
+from gp_rl.pg.losses import ALGORITHMS
+from gp_rl.pg.policy import Policy
+from gp_rl.pg.setup import Stream, derive_seeds, paid_per_iteration, resolve_device
+from gp_rl.quadrature import Rule
+from gp_rl.rewards.calling import RewardFunction, call_reward
+from gp_rl.rewards.ledger import Ledger, step_rewards
+from gp_rl.runs.folder import RunFolder
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """An iteration that waits for its rewards."""
+
+    episodes: Episodes
+    batch: Batch
+    rule: Rule
+    seconds: float
+
+
+class Trainer:
+    """Trains a policy while paying for the rewards of only a few episodes.
+
+    Args:
+        env: a Gymnasium id, or a function that makes an Env or a VectorEnv.
+        reward: None for the environment's own, `reward(episode)` returning one number a step,
+            or "external" to give rewards through `ask` and `tell`.
+        kernel: a function from `Columns` to a GPyTorch kernel; a `DeepKernel` by default.
+        out: the run folder, which must be new or empty. Without it nothing is written.
+        **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
+    """
+
+    def __init__(
+        self,
+        env: EnvSource,
+        reward: RewardFunction | str | None = None,
+        method: str = Plan.method,
+        algo: str = Plan.algo,
+        episodes: int = Plan.episodes,
+        paid: int | None = None,
+        budget: int | None = None,
+        planned_iterations: int | None = None,
+        horizon: int | None = None,
+        kernel: KernelFactory | None = None,
+        seed: int = Plan.seed,
+        device: str | torch.device = Plan.device,
+        out: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
+        settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
+        self.plan, self.learning, self.surrogate = configure({**settings, "device": str(device)})
+        make_estimator = look_up("method", method, METHODS)
+        if not (reward is None or reward == "external" or callable(reward)):
+            raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
+        self.reward = reward
+        self.sources = {"env": _name(env), "reward": _name(reward), "kernel": _name(kernel)}
+        self.env_id = env if isinstance(env, str) else None
+        self.device = resolve_device(self.plan.device)
+        self.folder = None if out is None else RunFolder(out)
+        if self.folder:
+            self.folder.check_unused()
+
+        self.simulator = make_simulator(env, self.plan.episodes)
+        encoder = ObservationEncoder(self.simulator.observation_space)
+        actions = actions_of(self.simulator.action_space)
+        with seeded(self._seed(Stream.AGENT, 0)):
+            self.policy = Policy(encoder, actions, self.learning).to(self.device)
+            self.agent = Agent(self.policy, ALGORITHMS[algo], self.learning)
+        columns = Columns(range(encoder.size), range(encoder.size, encoder.size + actions.size))
+        with seeded(self._seed(Stream.ESTIMATOR, 0)):
+            context = Context(kernel, columns, self.learning, self.surrogate, self.device)
+            self.estimator = make_estimator(context)
+        paid = paid_per_iteration(self.plan, self.estimator.pays_for_all)
+        self.plan = replace(self.plan, paid=paid)
+
+        self.ledger = Ledger()
+        self.metrics: list[Metrics] = []
+        self._proposal: Proposal | None = None
+        self._own_rewards: dict[str, np.ndarray] = {}
+        self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT, 0))
+        self._loaded = False
+
+    def learn(self, iterations: int, callback: Callable[[Metrics], None] | None = None) -> Self:
+        """Run that many more iterations, and give each one's metrics to `callback`.
+
+        It returns sooner when the budget is spent or external rewards are needed.
+        """
+        whole_number("iterations", iterations, minimum=0)
+        if self.plan.planned_iterations is None and iterations:
+            self.plan = replace(self.plan, planned_iterations=iterations)
+        for _ in range(iterations):
+            self._propose()
+            if self.reward != "external":
+                for episode in self.ledger.open_requests():
+                    self.tell(episode.id, call_reward(self._reward_function(), episode))
+            if not self._update():
+                break
+            if callback:
+                callback(self.metrics[-1])
+        return self
+
+    def expected_iterations(self) -> int:
+        """The planned iterations, or fewer if the budget will not last for them."""
+        plan = self.plan
+        affordable = math.ceil(plan.budget / plan.paid) if plan.budget and plan.paid else math.inf
+        return int(min(plan.planned_iterations or 1, affordable))
+
+    def ask(self) -> list[Episode]:
+        """The episodes that wait for rewards. If none do, update and propose the next ones."""
+        self._update()
+        self._propose()
+        return self.ledger.open_requests()
+
+    def tell(self, episode_id: str, score: Any) -> None:
+        """Record an episode's rewards, one a step. The next `ask` or `learn` uses them."""
+        self.ledger.tell(episode_id, score)
+
+    def _propose(self) -> None:
+        """Roll out, choose and open requests, unless some are open or the budget is spent."""
+        if self._loaded:
+            raise UserError("a loaded run can predict and evaluate, but cannot train further")
+        plan, iteration, started = self.plan, len(self.metrics) + 1, time.perf_counter()
+        count = min(plan.paid or 0, (plan.budget or np.inf) - len(self.ledger))
+        if self._proposal or not count:
+            return
+        ids = [f"{plan.seed}-{iteration}-{index}" for index in range(plan.episodes)]
+        seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
+        act = partial(self.policy.act, rng=self._rng(Stream.ACTIONS))
+        episodes, own_rewards = roll_out(self.simulator, act, ids, seeds, plan.horizon)
+        if self.policy.scaler.count == 0:
+            self._rescale(episodes)  # the first policy ignores its input, so this is harmless
+        batch = make_batch(episodes, self.policy)
+        rule = self.estimator.choose(batch, int(count), self._seed(Stream.CHOICE, iteration))
+        if self.folder and iteration == 1:  # only now, so that a refused run leaves nothing
+            self.folder.create(self._config())
+            self.folder.save_policy(self.policy.state_dict())
+        self._own_rewards = dict(zip(ids, own_rewards, strict=True))
+        self.ledger.request(episodes[index] for index in rule.indices.tolist())
+        self._proposal = Proposal(episodes, batch, rule, time.perf_counter() - started)
+
+    @torch.no_grad()
+    def _update(self) -> bool:
+        """Learn from the proposal if all its rewards are in, and say whether they were."""
+        proposal, started = self._proposal, time.perf_counter()
+        if proposal is None or self.ledger.open_requests():
+            return False
+        rule, critic = proposal.rule, self.agent.critic
+        rewards = [self.ledger.rewards(proposal.episodes.ids[i]) for i in rule.indices.tolist()]
+        paid = Payments(proposal.batch, rule, torch.from_numpy(np.hstack(rewards)).to(self.device))
+        objective = self.estimator.objective(proposal.batch, paid, critic)
+        losses = self.estimator.fit(paid, critic, self._rng(Stream.FIT))
+        progress = min(len(self.metrics) / (self.plan.planned_iterations or math.inf), 1.0)
+        losses |= self.agent.update(objective, progress, self._rng(Stream.UPDATE))
+        if self.metrics:
+            self._rescale(proposal.episodes)
+        self._proposal = None
+        self._record(proposal, paid, losses, proposal.seconds + time.perf_counter() - started)
+        return True
+
+    def _record(
+        self, proposal: Proposal, paid: Payments, losses: dict[str, float], seconds: float
+    ) -> None:
+        earlier_steps = self.metrics[-1]["env_steps"] if self.metrics else 0
+        metrics = {
+            "iteration": len(self.metrics) + 1,
+            "env_steps": earlier_steps + len(proposal.episodes.actions),
+            "paid_episodes": len(self.ledger),
+            "paid_return": float(paid.weights @ paid.rewards),
+            **losses,
+            "seconds": seconds,
+        }
+        if self.reward is None:  # for the log alone: the learner never sees it
+            metrics["true_return"] = float(np.mean([r.sum() for r in self._own_rewards.values()]))
+        # JSON has no NaN.
+        self.metrics.append({k: v if np.isfinite(v) else None for k, v in metrics.items()})
+        if self.folder:
+            self.folder.save_policy(self.policy.state_dict())
+            self.folder.log(self.metrics[-1])
+
+    def predict(
+        self,
+        observation: Observations,
+        state: None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation or a batch of them, as in Stable-Baselines3."""
+        is_batch = self.policy.encoder.is_batch(observation)
+        if not is_batch:
+            observation = map_observations(lambda array: np.asarray(array)[None], observation)
+        _, actions = self.policy.act(observation, None if deterministic else self._predict_rng)
+        return actions if is_batch else actions[0], None
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        reward: RewardFunction | None = None,
+        deterministic: bool = True,
+        seed: int = 0,
+    ) -> np.ndarray:
+        """The returns of fresh episodes, by the environment's own reward.
+
+        Only a `reward` passed here is called, once an episode and outside the budget.
+        """
+        count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
+        noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
+        rng = None if deterministic else np.random.default_rng(noise_seed)
+        act, ids = partial(self.policy.act, rng=rng), [f"eval-{seed}-{i}" for i in range(count)]
+        rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
+        if reward:
+            chosen = (rolled[index] for index in range(count))
+            rewards = [step_rewards(e.id, len(e), call_reward(reward, e)) for e in chosen]
+        return np.array([steps.sum() for steps in rewards])
+
+    @classmethod
+    def load(
+        cls,
+        run_folder: str | os.PathLike[str],
+        env: EnvSource | None = None,
+        reward: RewardFunction | str | None = None,
+        kernel: KernelFactory | None = None,
+        device: str | torch.device = Plan.device,
+    ) -> Self:
+        """A run's last policy, to predict and evaluate with. Pass `env` if it was a function."""
+        folder = RunFolder(run_folder)
+        config = folder.config()
+        if not isinstance(config.get("settings"), dict):
+            raise UserError(f"the config in {folder.path} is damaged: it has no settings")
+        env = env or config.get("env_id")
+        if env is None:
+            raise UserError(f"{folder.path} made its environment with a function; pass it as env")
+        trainer = cls(env, reward, kernel=kernel, **{**config["settings"], "device": device})
+        try:
+            trainer.policy.load_state_dict(folder.policy())
+        except RuntimeError as error:
+            raise UserError(f"the policy in {folder.path} does not fit: {error}") from error
+        trainer.sources = {key: config.get(key) for key in trainer.sources}
+        trainer.metrics, trainer._loaded = folder.metrics(), True
+        return trainer
+
+    def close(self) -> None:
+        """Close the environments."""
+        self.simulator.close()
+
+    def _reward_function(self) -> RewardFunction:
+        return self.reward if callable(self.reward) else lambda e: self._own_rewards[e.id]
+
+    def _rescale(self, episodes: Episodes) -> None:
+        for rows in flat_observations(episodes, self.policy):
+            self.policy.scaler.observe(rows)
+
+    def _config(self) -> dict[str, Any]:
+        settings = asdict(self.plan) | asdict(self.learning) | asdict(self.surrogate)
+        return {"command": "train", **self.sources, "env_id": self.env_id, "settings": settings}
+
+    def _seed(self, stream: Stream, iteration: int) -> int:
+        return derive_seeds(self.plan.seed, stream, iteration)[0]
+
+    def _rng(self, stream: Stream) -> np.random.Generator:
+        return np.random.default_rng(self._seed(stream, len(self.metrics) + 1))
+
+
+def _name(source: Any) -> str | None:
+    """A label for the run folder. Nothing is ever imported from it."""
+    if source is None or isinstance(source, str):
+        return source
+    named = source if hasattr(source, "__qualname__") else type(source)
+    return f"{named.__module__}:{named.__qualname__}"

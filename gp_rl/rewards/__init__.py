@@ -1,0 +1,1 @@
+"""Calling the costly reward, and the ledger of what was paid for."""

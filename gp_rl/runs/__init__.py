@@ -1,0 +1,1 @@
+"""The run folder: config, policy, metrics and plots."""

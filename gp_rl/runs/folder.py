@@ -1,0 +1,100 @@
+"""Writing and reading a run folder. docs/runs.md describes the format."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from gp_rl.errors import UserError
+
+FORMAT_VERSION = 1
+CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()  # a reward function may change the working directory
+
+    def check_unused(self) -> None:
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise self._in_use()
+
+    def _in_use(self) -> UserError:
+        return UserError(f"{self.path} already exists and is not an empty folder; choose another")
+
+    def create(self, config: dict[str, Any]) -> None:
+        self.check_unused()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            # Of two trainers that get this far at once, only one can create the file.
+            (self.path / METRICS).touch(exist_ok=False)
+        except FileExistsError:
+            raise self._in_use() from None
+        except OSError as error:
+            raise UserError(f"cannot write to {self.path}: {error.strerror}") from error
+        text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
+        self._replace(CONFIG, f"{text}\n".encode())
+
+    def save_policy(self, state: dict[str, Tensor]) -> None:
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+        metadata = {"format_version": str(FORMAT_VERSION)}
+        self._replace(POLICY, safetensors.torch.save(tensors, metadata))
+
+    def log(self, metrics: dict[str, Any]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+
+    def _replace(self, name: str, content: bytes) -> None:
+        """Readers see the old file or the new one, never a part."""
+        partial = self.path / f".{name}.partial"
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path / name)
+
+    def config(self) -> dict[str, Any]:
+        config = self._parse(self._read(CONFIG), CONFIG)
+        version = config.pop("format_version", None)
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format version {version!r}; "
+                f"this release of gp_rl reads version {FORMAT_VERSION}"
+            )
+        return config
+
+    def metrics(self) -> list[dict[str, Any]]:
+        *lines, last = self._read(METRICS).split(b"\n")
+        # A last line without its end is being written, or was when the process died.
+        if last.rstrip().endswith(b"}"):
+            lines.append(last)
+        return [
+            self._parse(line, f"{METRICS}, line {number}")
+            for number, line in enumerate(lines, 1)
+            if line.strip()
+        ]
+
+    def policy(self) -> dict[str, Tensor]:
+        try:
+            return safetensors.torch.load(self._read(POLICY))
+        except SafetensorError as error:
+            raise UserError(f"{self.path / POLICY} is damaged: {error}") from error
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except OSError as error:
+            raise UserError(f"cannot read {name} in {self.path}: {error.strerror}") from error
+
+    def _parse(self, text: bytes, place: str) -> dict[str, Any]:
+        try:
+            parsed = json.loads(text)
+        except ValueError as error:
+            raise UserError(f"{self.path / place} is damaged: {error}") from error
+        if not isinstance(parsed, dict):
+            raise UserError(f"{self.path / place} is damaged: it is not a JSON object")
+        return parsed

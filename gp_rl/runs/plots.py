@@ -1,0 +1,110 @@
+"""Learning curves: return against paid episodes and against iterations."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gp_rl.errors import UserError
+from gp_rl.runs.folder import RunFolder
+
+Curve = dict[str, Any]  # the lists "iteration", "paid_episodes" and "return"
+Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: one curve a seed
+AXES = {"paid_episodes": "paid episodes", "iteration": "iteration"}
+NOT_A_DIFFERENCE = {"seed", "device"}
+HEADLINE = ("method", "algo")
+
+
+def curve(metrics: Sequence[dict[str, Any]]) -> Curve:
+    """The true return where the run knows it, and otherwise that of the paid episodes."""
+    returns = [row["true_return" if "true_return" in row else "paid_return"] for row in metrics]
+    return {"return": returns, **{axis: [row[axis] for row in metrics] for axis in AXES}}
+
+
+def group_runs(paths: Sequence[Path]) -> Panels:
+    """One row of panels for each task. Runs that differ only in their seed share a band."""
+    tasks: dict[str, list[tuple[dict[str, Any], Curve]]] = defaultdict(list)
+    for folder in map(RunFolder, dict.fromkeys(path.resolve() for path in paths)):
+        config, metrics = folder.config(), folder.metrics()
+        if not metrics:
+            raise UserError(f"{folder.path} has no finished iteration to plot")
+        try:
+            title = config["env"]
+            if config["reward"]:
+                title += f", {config['reward']} (paid episodes only)"
+            settings = {**config["settings"], "kernel": config["kernel"]}
+            tasks[title].append((settings, curve(metrics)))
+        except KeyError as error:
+            raise UserError(f"{folder.path} is damaged: {error} is missing") from error
+
+    panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    for title, runs in tasks.items():
+        labels = _labels([settings for settings, _ in runs])
+        for label, (_, run) in zip(labels, runs, strict=True):
+            panels[title][label].append(run)
+    return panels
+
+
+def _labels(runs: list[dict[str, Any]]) -> list[str]:
+    """The method and the algorithm, and as few more settings as tell the runs apart."""
+
+    def kinds(names: Sequence[str]) -> int:
+        return len({repr([run.get(name) for name in names]) for run in runs})
+
+    shown: list[str] = []
+    for name in runs[0]:
+        if name not in NOT_A_DIFFERENCE and kinds([*HEADLINE, *shown, name]) > kinds(
+            [*HEADLINE, *shown]
+        ):
+            shown.append(name)
+    return [
+        ", ".join([*(str(run.get(n)) for n in HEADLINE), *(f"{n}={run.get(n)}" for n in shown)])
+        for run in runs
+    ]
+
+
+def band(curves: Sequence[Curve], axis: str) -> tuple[np.ndarray, np.ndarray]:
+    """A grid (G,) over the range that all seeds cover, and each seed's return on it (seeds, G)."""
+    grid = np.unique(np.concatenate([seed[axis] for seed in curves]))
+    grid = grid[grid <= min(seed[axis][-1] for seed in curves)]
+    returns = [np.interp(grid, seed[axis], np.array(seed["return"], float)) for seed in curves]
+    return grid, np.array(returns)
+
+
+def _draw_panel(axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str) -> None:
+    ends = []
+    for label, curves in groups.items():
+        grid, returns = band(curves, axis)
+        ends.append(grid[-1])
+        name = f"{label} ({len(curves)} seeds)" if len(curves) > 1 else label
+        (line,) = axes.plot(grid, returns.mean(0), label=name, marker="o" if len(grid) == 1 else "")
+        axes.fill_between(
+            grid, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.15, linewidth=0
+        )
+    if axis == "paid_episodes" and max(ends) > 4 * min(ends):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set_xlabel(AXES[axis])
+    axes.grid(alpha=0.3)
+
+
+def draw(panels: Panels, path: Path) -> None:
+    """Lines are means over seeds, and bands run from the lowest seed to the highest."""
+    with rc_context({"text.parse_math": False}):  # a $ in a user's name stays a $
+        figure = Figure(figsize=(11, 4.2 * len(panels)), layout="constrained")
+        rows = figure.subplots(len(panels), len(AXES), sharey="row", squeeze=False)
+        for row, (title, groups) in zip(rows, panels.items(), strict=True):
+            for axes, axis in zip(row, AXES, strict=True):
+                _draw_panel(axes, groups, axis)
+            row[0].set_title(title, loc="left")
+            row[0].set_ylabel("return")
+            row[1].legend(fontsize="small")
+        try:
+            figure.savefig(path, dpi=110)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot write the plot to {path}: {error}") from error
