@@ -56,8 +56,8 @@ def evaluate(
     )
     if trainer.sources["reward"] and not reward:
         print(
-            f"That is the environment's own reward. The run learnt from {trainer.sources['reward']}:"
-            " --reward scores by it, at one call an episode."
+            "That is the environment's own reward, but the run learnt from "
+            f"{trainer.sources['reward']}. --reward scores by that, at one call an episode."
         )
 
 

@@ -1,6 +1,5 @@
 """From an id or a factory to the simulator that suits it."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +15,14 @@ EnvSource = str | Callable[[], gym.Env | VectorEnv]
 
 def make_simulator(source: EnvSource, width: int) -> Simulator:
     """A simulator for up to `width` episodes at a time."""
-    make = partial(_make_by_id, source) if isinstance(source, str) else source
+    # A factory may have changed anything, so only an untouched id takes the batched path.
+    spec = gym.registry.get(source) if isinstance(source, str) else None
+    if spec and spec.entry_point in TASKS and not (spec.kwargs or spec.additional_wrappers):
+        from gp_rl.envs.mujoco_batch import MujocoBatch  # other tasks need not load MuJoCo
+
+        return MujocoBatch(str(spec.entry_point), width, spec.max_episode_steps)
+
+    make = partial(gym.make, source) if isinstance(source, str) else source
     if not callable(make):
         raise UserError(
             "env must be a Gymnasium id or a function that makes an environment, "
@@ -26,24 +32,6 @@ def make_simulator(source: EnvSource, width: int) -> Simulator:
         env = make()
         if isinstance(env, VectorEnv):
             return VectorEnvs(env)
-        if not isinstance(env, gym.Env):
-            raise UserError(
-                f"the env function gave {type(env).__name__}, not an Env or a VectorEnv"
-            )
-        # A factory may have changed anything, so only an untouched id takes the batched path.
-        spec = env.spec if isinstance(source, str) else None
-        if spec and spec.entry_point in TASKS and not (spec.kwargs or spec.additional_wrappers):
-            from gp_rl.envs.mujoco_batch import MujocoBatch  # other tasks need no MuJoCo
-
-            return MujocoBatch(env, TASKS[str(spec.entry_point)], width, spec.max_episode_steps)
-        return SeparateEnvs(env, make, width)
-
-
-def _make_by_id(name: str) -> gym.Env:
-    with warnings.catch_warnings():
-        # The -v4 tasks are the paper's, and asked for on purpose.
-        warnings.filterwarnings("ignore", ".*is out of date", DeprecationWarning)
-        try:
-            return gym.make(name)
-        except gym.error.Error as error:
-            raise UserError(f"cannot make the environment {name!r}: {error}") from error
+        if isinstance(env, gym.Env):
+            return SeparateEnvs(env, make, width)
+    raise UserError(f"the env function gave {type(env).__name__}, not an Env or a VectorEnv")

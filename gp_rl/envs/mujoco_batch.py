@@ -1,25 +1,36 @@
 """The batched path: all live episodes in one call to MuJoCo's thread pool."""
 
 from collections.abc import Sequence
-from typing import Any
+from pkgutil import resolve_name
 
-import gymnasium as gym
 import mujoco
 import numpy as np
 import torch
+from gymnasium.envs.mujoco import MujocoEnv
 from mujoco.batch import Batch
 
-from gp_rl.envs.mujoco_tasks import Physics, Task
+from gp_rl.envs.mujoco_tasks import TASKS, Physics
 from gp_rl.envs.simulators import Transitions
+
+
+def _load_quietly(entry_point: str) -> MujocoEnv:
+    """HalfCheetah's XML draws a deprecation notice, which MuJoCo would log to a file here."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        return resolve_name(entry_point)()
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 class MujocoBatch:
     """Uses as many threads as torch does, so OMP_NUM_THREADS limits both."""
 
-    def __init__(self, env: gym.Env, task: Task, width: int, time_limit: int | None) -> None:
-        self.env: Any = env.unwrapped
-        self.task, self.width, self.time_limit = task, width, time_limit or np.inf
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+    def __init__(self, entry_point: str, width: int, time_limit: int | None) -> None:
+        self.env, self.task = _load_quietly(entry_point), TASKS[entry_point]
+        self.width, self.time_limit = width, time_limit or np.inf
+        self.observation_space = self.env.observation_space
+        self.action_space = self.env.action_space
         self.batch = Batch(self.env.model, width, nthread=min(torch.get_num_threads(), width))
         self.positions, self.velocities, self.controls, self.forces, self.sites = (
             self.batch.bind(name)

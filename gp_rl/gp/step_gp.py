@@ -16,7 +16,7 @@ from gp_rl.kernels import DeepKernel
 from gp_rl.operators import episode_covariance
 
 NOISE_FLOOR = 1e-5  # the paper's; GPyTorch's own is 1e-4
-INITIAL_NOISE = 0.1
+INITIAL_NOISE = 0.5
 
 
 @contextmanager

@@ -10,10 +10,11 @@ CANDIDATES_PER_POINT = 4
 
 def draw_candidates(importance: Tensor, rank: int, seed: int) -> Tensor:
     """Distinct rows to choose `rank` inducing points from, likelier where `importance` (S,) is."""
-    # Sampling without replacement as an exponential race, which also copes with zeros.
+    # Sampling without replacement as an exponential race.
     delays = np.random.default_rng(seed).exponential(size=len(importance))
     priority = importance.detach() / torch.as_tensor(delays, device=importance.device)
-    return priority.topk(min(len(importance), CANDIDATES_PER_POINT * rank)).indices
+    count = min(int(importance.count_nonzero()), CANDIDATES_PER_POINT * rank)
+    return priority.topk(max(count, 1)).indices
 
 
 def choose_pivots(gram: Tensor, rank: int, precision: torch.dtype) -> Tensor:

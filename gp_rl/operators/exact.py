@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from linear_operator.operators import LinearOperator
+from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
 
 from gp_rl.kernels.pairwise import Pairwise
@@ -54,7 +54,8 @@ class EpisodeCovariance(LinearOperator):
         return self.between(self.pairwise, self.state, *reversed(self.sides))
 
     def _unsqueeze_batch(self, dim: int) -> LinearOperator:
-        return self.repeat(1, 1, 1)
+        # Copies of one matrix are cheapest when it is computed once.
+        return DenseLinearOperator(self.to_dense().unsqueeze(dim))
 
     def to_dense(self) -> Tensor:
         return self._sum(*self.sides)

@@ -28,14 +28,9 @@ class Packed(NamedTuple):
         episodes, columns = np.divmod(rows, self.weights.shape[1])
         lengths = self.lengths[episodes]
         shifts = np.cumsum(self.lengths)[episodes] - np.cumsum(lengths)
-        steps, columns = (
-            torch.as_tensor(index, device=self.points.device)
-            for index in (
-                np.arange(lengths.sum()) + shifts.repeat(lengths),
-                columns.repeat(lengths),
-            )
-        )
-        return Packed(self.points[steps], self.weights[steps, columns][:, None], lengths)
+        steps = np.arange(lengths.sum()) + shifts.repeat(lengths)
+        weights = self.weights[steps, columns.repeat(lengths)]
+        return Packed(self.points[steps], weights[:, None], lengths)
 
     def split(self) -> list["Packed"]:
         """One for each matrix row. Splitting, unlike slicing, has a backward pass linear in S."""
@@ -51,7 +46,8 @@ class Packed(NamedTuple):
 
 def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
     """Check the caller's arrays and give them their full shapes."""
-    points = torch.as_tensor(points)
+    if not isinstance(points, Tensor):
+        raise UserError(f"points must be a torch tensor, not {type(points).__name__}")
     if points.dim() != 2 or not points.is_floating_point() or not len(points):
         raise UserError(
             "points must be floating-point with shape (steps, D) and at least one step, "

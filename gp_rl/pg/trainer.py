@@ -154,7 +154,7 @@ class Trainer:
         act = partial(self.policy.act, rng=self._rng(Stream.ACTIONS))
         episodes, own_rewards = roll_out(self.simulator, act, ids, seeds, plan.horizon)
         if self.policy.scaler.count == 0:
-            self._rescale(episodes)  # the first policy ignores its input, so this is harmless
+            self._rescale(episodes)  # the first policy all but ignores its input
         batch = make_batch(episodes, self.policy)
         rule = self.estimator.choose(batch, int(count), self._seed(Stream.CHOICE, iteration))
         if self.folder and iteration == 1:  # only now, so that a refused run leaves nothing

@@ -15,6 +15,8 @@ def step_rewards(episode_id: str, steps: int, result: Any) -> np.ndarray:
     if isinstance(result, torch.Tensor):
         result = result.detach().double().cpu().numpy()
     wanted = f"episode {episode_id} needs one reward for each of its {steps} steps"
+    if np.ma.is_masked(result):
+        raise UserError(f"{wanted}, but some are masked")
     try:
         rewards = np.array(result)
     except (TypeError, ValueError, RuntimeError) as error:
