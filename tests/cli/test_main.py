@@ -1,0 +1,126 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from gp_rl import Trainer
+from gp_rl.cli.arguments import make_parser
+from gp_rl.cli.main import main
+from gp_rl.pg.estimators import METHODS
+from gp_rl.quadrature import SELECTORS
+
+TRAIN = "train Pendulum-v1 --episodes 6 --paid 2 --iterations 2 --horizon 5"
+REWARDS = """
+calls = []
+
+def calm(episode):
+    calls.append(episode.id)
+    return -episode.observations[1:, 2] ** 2
+
+def short(episode):
+    return [0.0]
+
+def broken(episode):
+    raise RuntimeError("two\\nlines")
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_rewards.py").write_text(REWARDS)
+
+    def run(command, code=0):
+        assert main(command.split()) == code
+        return capsys.readouterr()
+
+    yield run
+    sys.modules.pop("my_rewards", None)
+
+
+def test_train_eval_and_plot(cli):
+    lines = cli(f"{TRAIN} --out a").out.splitlines()
+    assert re.fullmatch(r"iteration 2/2  return -[\d.]+  paid 4  left 0:00:00", lines[1])
+    expected = Trainer.load("a").evaluate(3).mean()
+    assert f"return {expected:.6g} " in cli("eval a --episodes 3").out
+    cli(f"{TRAIN} --out b --seed 1")
+    cli("plot a b")
+    for plot in ("a/plot.png", "plot.png"):
+        assert Path(plot).read_bytes().startswith(b"\x89PNG")
+
+
+def test_eval_agrees_with_a_plain_gymnasium_loop(cli):
+    from gp_rl.pg.setup import Stream, derive_seeds
+
+    cli("train CartPole-v1 --episodes 4 --iterations 1 --out a")
+    trainer, env, total, ended = Trainer.load("a"), gym.make("CartPole-v1"), 0, False
+    observation, _ = env.reset(seed=derive_seeds(0, Stream.EVALUATE, count=2)[1])
+    while not ended:
+        observation, reward, *ends, _ = env.step(trainer.predict(observation)[0])
+        total, ended = total + reward, np.any(ends)
+    assert cli("eval a --episodes 1").out.startswith(f"return {total:g} ")
+
+
+def test_a_terminal_gets_a_bar(cli, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert re.search(r"━.*2/2.*return .* paid 4  left", cli(TRAIN).out)
+
+
+def test_a_users_reward_is_paid_by_eval_only_on_request(cli):
+    assert "paid return" in cli(f"{TRAIN} --reward my_rewards:calm --out a").out
+    calls = sys.modules["my_rewards"].calls
+    assert "learnt from my_rewards:calm" in cli("eval a").out
+    assert len(calls) == 4
+    cli("eval a --episodes 3 --reward my_rewards:calm")
+    assert len(calls) == 7
+
+
+def test_each_run_gets_a_new_folder_by_default(cli):
+    cli(TRAIN)
+    cli(TRAIN)
+    assert len(list(Path("runs").glob("Pendulum-v1-kq-reward-ppo-seed0*/config.json"))) == 2
+
+
+def test_flags_go_on_top_of_the_preset(cli):
+    cli(f"{TRAIN} --preset paper --algo vpg --hidden 8,4 --no-tanh-mean --log-std -2 --out a")
+    settings = json.loads(Path("a/config.json").read_text())["settings"]
+    names = "gamma", "policy_epochs", "hidden", "tanh_mean", "log_std"
+    assert [settings[name] for name in names] == [0.995, 1, [8, 4], False, -2]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required: COMMAND"),
+        ("train Hoper-v5", "Hoper"),
+        ("train Blackjack-v1", "Tuple observations"),
+        ("train Hopper-v4 --paid 65", "65 of 64"),
+        (f"{TRAIN} --episodes many", "invalid int"),
+        (f"{TRAIN} --iterations 0", "iterations must be"),
+        (f"{TRAIN} --method best", "unknown method"),
+        (f"{TRAIN} --reward calm", "MODULE:FUNCTION"),
+        (f"{TRAIN} --reward nowhere:calm", "No module named"),
+        (f"{TRAIN} --reward my_rewards:missing", "no attribute"),
+        (f"{TRAIN} --reward my_rewards:calls", "not a function"),
+        (f"{TRAIN} --reward my_rewards:short", r"episode 0-1-\d needs one reward"),
+        (f"{TRAIN} --reward my_rewards:broken", r"0-1-\d: RuntimeError: two lines \(my_rewards.py"),
+        (f"{TRAIN} --out .", "already exists"),
+        (f"{TRAIN} --out my_rewards.py/run", "cannot write"),
+        ("eval nowhere", "cannot read config.json"),
+        ("plot nowhere", "cannot read config.json"),
+    ],
+)
+def test_a_user_error_is_one_line_and_exit_code_2(cli, command, message):
+    assert re.fullmatch(f"gp-rl: error: .*{message}.*\n", cli(command, code=2).err)
+
+
+def test_the_help_names_every_method_and_selector(capsys):
+    with pytest.raises(SystemExit):
+        make_parser().parse_args(["train", "--help"])
+    text = capsys.readouterr().out
+    assert all(name in text for name in (*METHODS, *SELECTORS))

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+
+from gp_rl import Episode, UserError
+from gp_rl.rewards.ledger import Ledger
+
+
+@pytest.fixture
+def ledger():
+    ledger = Ledger()
+    ledger.request([Episode("0-1-7", np.zeros((4, 2)), np.zeros(3), False)])
+    return ledger
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        [1, 0, 1],
+        (True, False, True),
+        np.array([[1], [0], [1]]),
+        torch.tensor([1.0, 0, 1]).requires_grad_(),
+    ],
+)
+def test_the_usual_forms_of_step_rewards(ledger, result):
+    ledger.tell("0-1-7", result)
+    assert ledger.rewards("0-1-7").tolist() == [1, 0, 1]
+    assert (len(ledger), ledger.open_requests()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ([1, 2, 3, 4], "its 3 steps, but got 4"),
+        ([], "but got 0"),
+        (np.ones((3, 2)), r"shape \(3, 2\)"),
+        (-1, "a single number"),
+        (None, "NoneType"),
+        ([1, None, 3], "not all numbers"),
+        (["1", "2", "3"], "not all numbers"),
+        ([1, [2, 3], 4], "3 steps"),
+        ({"speed": [1, 2, 3]}, "dict"),
+        ([1, np.nan, 3], "nan at step 1"),
+        ([1, 2, -np.inf], "-inf at step 2"),
+        (np.ma.array([1, 2, 3], mask=[0, 1, 0]), "masked"),
+    ],
+)
+def test_a_bad_result_names_the_episode_and_leaves_it_open(ledger, result, message):
+    with pytest.raises(UserError, match=f"episode 0-1-7.*{message}"):
+        ledger.tell("0-1-7", result)
+    assert len(ledger.open_requests()) == 1
+
+
+def test_telling_again(ledger):
+    rewards = np.ones(3)
+    ledger.tell("0-1-7", rewards)
+    ledger.tell("0-1-7", rewards)
+    rewards += 1
+    with pytest.raises(UserError, match="already has other rewards"):
+        ledger.tell("0-1-7", rewards)
+    with pytest.raises(UserError, match="not asked for"):
+        ledger.tell("0-1-8", rewards)
+    assert (len(ledger), ledger.rewards("0-1-7").tolist()) == (1, [1, 1, 1])

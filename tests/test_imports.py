@@ -1,0 +1,59 @@
+"""What importing does and does not do. Each case needs a fresh process."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+
+def python(script):
+    return subprocess.check_output(
+        [sys.executable, "-c", script], text=True, cwd=Path(__file__).parents[1]
+    )
+
+
+def test_help_loads_nothing_slow():
+    script = """
+import contextlib, sys
+from gp_rl.cli.main import main
+with contextlib.suppress(SystemExit):
+    main(["train", "--help"])
+print(sorted({"torch", "numpy", "gymnasium"} & set(sys.modules)))
+"""
+    assert python(script).endswith("\n[]\n")
+
+
+def test_imports_have_no_side_effects_and_the_gp_layer_needs_no_simulator():
+    script = """
+import sys, numpy, torch, gpytorch
+
+def state():
+    settings = gpytorch.settings
+    return (
+        torch.get_num_threads(), torch.get_default_dtype(), torch.get_rng_state().tolist(),
+        numpy.random.get_state()[1].tolist(), settings.max_cholesky_size.value(),
+        settings.fast_computations.solves.on(),
+    )
+
+before = state()
+import gp_rl
+from gp_rl import DeepKernel, episode_covariance, select
+print(sorted({"gymnasium", "mujoco"} & set(sys.modules)))
+from gp_rl import *
+print("botorch" in sys.modules, state() == before)
+"""
+    assert python(script) == "[]\nFalse True\n"
+
+
+def test_importing_botorch_does_not_change_a_run():
+    script = """
+from tests.toys import parameters, small_trainer
+
+def run():
+    trainer = small_trainer(episodes=100, paid=95, kernel_minibatch_size=1000).learn(2)
+    return [*parameters(trainer).tolist(), trainer.metrics[-1]["kernel_loss"]]
+
+before = run()
+import botorch
+print(run() == before)
+"""
+    assert python(script) == "True\n"
