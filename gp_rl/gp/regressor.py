@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from gp_rl.networks import mlp
 
+CHUNK = 2048  # rows whose hidden layers stay in the cache
+
 
 def weighted_moments(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of `values` (n,)."""
@@ -40,7 +42,8 @@ class Regressor(nn.Module):
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.offset + self.scale * self.network(points)[:, 0].double()
+        outputs = torch.cat([self.network(part) for part in points.split(CHUNK)])
+        return self.offset + self.scale * outputs[:, 0].double()
 
     def prepare_fit(
         self, points: Tensor, targets: Tensor, weights: Tensor
@@ -52,7 +55,7 @@ class Regressor(nn.Module):
         weights = (weights / weights.mean()).float()
 
         def loss(rows: Tensor) -> Tensor:
-            errors = self.network(points[rows])[:, 0] - scaled[rows]
+            errors = self.network(points.index_select(0, rows))[:, 0] - scaled[rows]
             return (weights[rows] * errors.square()).mean()
 
         return loss

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from linear_operator import pivoted_cholesky
+from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 CANDIDATES_PER_POINT = 4
@@ -21,15 +21,13 @@ def choose_pivots(gram: Tensor, rank: int, precision: torch.dtype) -> Tensor:
     """Up to `rank` rows of the float64 `gram` (C, C), by pivoted Cholesky.
 
     It stops once what is left is rounding error at `precision`, so repeated points are
-    dropped and the chosen block can be factorised without jitter.
+    dropped and the chosen block can be factorised without jitter. LAPACK does it many times
+    faster than linear_operator's loop.
     """
-    gram = gram.detach()
-    largest = gram.diagonal().max()
-    if largest <= 0:
-        return torch.empty(0, dtype=torch.long, device=gram.device)
-    tolerance = len(gram) * max(torch.finfo(precision).eps, 1e-13)
-    factor, order = pivoted_cholesky(gram / largest, rank, tolerance, return_pivots=True)
-    return order[: factor.shape[-1]]
+    matrix = gram.detach().cpu().numpy()
+    tolerance = max(torch.finfo(precision).eps, 1e-12) * matrix.diagonal().max()
+    _, order, found, _ = dpstrf(matrix, tol=tolerance)
+    return torch.as_tensor(order[: min(found, rank)] - 1, dtype=torch.long, device=gram.device)
 
 
 def whiten(cross: Tensor, cholesky: Tensor) -> Tensor:

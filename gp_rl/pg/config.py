@@ -89,16 +89,16 @@ class Plan(_Checked):
 class Learning(_Checked):
     """the policy and the critic (defaults shown are PPO's)"""
 
-    gamma: float = setting(0.99, FRACTION, "discount")
+    gamma: float = setting(0.995, FRACTION, "discount")
     gae_lambda: float = setting(0.95, FRACTION, "λ of the advantage; 1 uses whole returns")
     discount_loss: bool = setting(False, SWITCH, "weight step t's loss by gamma^t")
     hidden: tuple[int, ...] = setting((64, 64), WIDTHS, "layer widths, with commas")
     activation: str = setting("tanh", NAME, "tanh or relu")
     tanh_mean: bool = setting(False, SWITCH, "squash the policy's mean into the action bounds")
-    log_std: float = setting(-0.5, REAL, "log of the first action noise, with bounds at ±1")
+    log_std: float = setting(-1.0, REAL, "log of the first action noise, with bounds at ±1")
     scale_observations: bool = setting(True, SWITCH, "standardise observations")
     scale_targets: bool = setting(True, SWITCH, "standardise what the critic and the GP fit")
-    policy_rate: float = setting(5e-4, POSITIVE, "Adam's rate for the policy")
+    policy_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the policy")
     critic_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the critic")
     final_rate: float = setting(0.2, FRACTION, "share of both rates left at the last iteration")
     policy_epochs: int = setting(8, COUNT, "passes over the batch for the policy")

@@ -57,12 +57,15 @@ def policy_loss(
         old_log_probs = distribution.log_prob(policy.network(states), samples)[:, None]
 
     def loss(rows: Tensor) -> Tensor:
-        outputs = policy.network(states[rows])
-        log_probs = distribution.log_prob(outputs, samples[rows])[:, None]
-        gains = algorithm.gain(log_probs, old_log_probs[rows], advantages[rows], config.clip)
-        total = (weights[rows] * gains).sum()
+        state, sample, old, advantage, weight = (
+            tensor.index_select(0, rows)
+            for tensor in (states, samples, old_log_probs, advantages, weights)
+        )
+        outputs = policy.network(state)
+        log_probs = distribution.log_prob(outputs, sample)[:, None]
+        total = (weight * algorithm.gain(log_probs, old, advantage, config.clip)).sum()
         if config.entropy:
-            total = total + config.entropy * weights[rows, 0] @ distribution.entropy(outputs)
+            total = total + config.entropy * weight[:, 0] @ distribution.entropy(outputs)
         return -total / len(rows)
 
     return loss
