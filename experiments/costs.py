@@ -36,6 +36,7 @@ def covariance_cost(name: str, rank: int | None) -> tuple[float, float, float]:
     kernel = make_kernel(name)
     points = torch.randn(EPISODES * STEPS, COLUMNS, requires_grad=True)
     weights = torch.rand(len(points), requires_grad=True)
+    gp_rl.episode_covariance(kernel, points[:2], [2], rank=rank).to_dense().backward()  # imports
     Path("/proc/self/clear_refs").write_text("5")  # forget this process's earlier peak
     before, started = megabytes("VmRSS"), time.perf_counter()
     matrix = gp_rl.episode_covariance(kernel, points, [STEPS] * EPISODES, weights, rank).to_dense()
@@ -57,9 +58,7 @@ def print_covariance_costs() -> None:
 
 def print_iteration_costs() -> None:
     trainers = {
-        method: gp_rl.Trainer(
-            "HalfCheetah-v4", method=method, planned_iterations=100, device="cpu"
-        )
+        method: gp_rl.Trainer("HalfCheetah-v4", method=method, planned_iterations=100, device="cpu")
         for method in ("full", "kq-reward", "kq-return")
     }
     seconds: dict[str, list[float]] = {method: [] for method in trainers}

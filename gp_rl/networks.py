@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gp_rl.errors import UserError
+
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
@@ -64,4 +66,6 @@ class Descent:
                 nn.utils.clip_grad_norm_(self.parameters, self.max_gradient_norm, foreach=True)
                 self.optimizer.step()
                 losses.append(value.detach())
+        if not all(parameter.isfinite().all() for parameter in self.parameters):
+            raise UserError("training diverged to NaN: a rate or the rewards may be too large")
         return float(torch.stack(losses).mean())

@@ -48,15 +48,14 @@ class SeparateEnvs:
 
     def __init__(self, first: gym.Env, make: Callable[[], Any], width: int) -> None:
         self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.envs = [first]
-        while len(self.envs) < width:
-            env = make()
-            if any(env.unwrapped is known.unwrapped for known in self.envs):
-                break  # `lambda: env` hands out one object, so episodes must take turns
-            self.envs.append(env)
-        self.width = len(self.envs)
+        self.make, second = make, make()
+        # `lambda: env` hands out one object, so its episodes must take turns.
+        shared = second.unwrapped is first.unwrapped
+        self.envs, self.width = ([first], 1) if shared else ([first, second], width)
 
     def reset(self, seeds: Sequence[int]) -> Observations:
+        # Only as needed: a loaded run that merely predicts needs none.
+        self.envs += [self.make() for _ in range(len(seeds) - len(self.envs))]
         starts = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=False)]
         return _stack(self.observation_space, starts)
 

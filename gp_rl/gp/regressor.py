@@ -36,7 +36,7 @@ class Regressor(nn.Module):
         self, inputs: int, hidden: Sequence[int], activation: type[nn.Module], rescale: bool
     ) -> None:
         super().__init__()
-        self.network = mlp([inputs, *hidden, 1], activation, output_gain=0.0)
+        self.network = mlp([inputs, *hidden, 1], activation, output_gain=0.0).float()
         self.rescale = rescale
         self.register_buffer("offset", torch.zeros((), dtype=torch.float64))
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))

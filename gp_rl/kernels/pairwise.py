@@ -1,5 +1,6 @@
 """Split a kernel into the work done once a step and the work done once a pair of steps."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from gp_rl.kernels.deep import DeepKernel
 
 # Expanding ‖x − y‖² loses about 1e-7 ‖x‖² in float32. Past this ‖x‖², work in float64.
 FLOAT32_SQUARED_NORM = 128.0
+LOG2_E = math.log2(math.e)
 
 
 class Pairwise(Protocol):
@@ -32,7 +34,7 @@ class UnitGaussian:
         left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
         left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)
         right = torch.cat([right, torch.ones_like(right_term), right_term], -1)
-        return (left @ right.mT).exp_()
+        return ((LOG2_E * left) @ right.mT).exp2_()  # several times faster than exp on a CPU
 
 
 class _Evaluated(nn.Module):

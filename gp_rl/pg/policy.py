@@ -48,7 +48,7 @@ class Gaussian(nn.Module):
 
     def __init__(self, size: int, log_std: float, tanh_mean: bool) -> None:
         super().__init__()
-        self.log_std = nn.Parameter(torch.full((size,), log_std))
+        self.log_std = nn.Parameter(torch.full((size,), log_std, dtype=torch.float32))
         self.tanh_mean = tanh_mean
 
     def mode(self, outputs: Tensor) -> Tensor:
@@ -100,7 +100,7 @@ class Policy(nn.Module):
         self.encoder, self.actions = encoder, actions
         self.scaler = Scaler(encoder.size, config.scale_observations)
         activation = look_up("activation", config.activation, ACTIVATIONS)
-        self.network = mlp([encoder.size, *config.hidden, actions.size], activation, 0.01)
+        self.network = mlp([encoder.size, *config.hidden, actions.size], activation, 0.01).float()
         self.distribution: Gaussian | Categoricals
         if isinstance(actions, ContinuousActions):
             self.distribution = Gaussian(actions.size, config.log_std, config.tanh_mean)

@@ -206,9 +206,10 @@ class Trainer:
     def predict(
         self,
         observation: Observations,
+        deterministic: bool = True,
+        *,
         state: None = None,
         episode_start: np.ndarray | None = None,
-        deterministic: bool = True,
     ) -> tuple[np.ndarray, None]:
         """The action for one observation or a batch of them, as in Stable-Baselines3."""
         is_batch = self.policy.encoder.is_batch(observation)

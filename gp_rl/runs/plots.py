@@ -44,28 +44,21 @@ def group_runs(paths: Sequence[Path]) -> Panels:
 
     panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for title, runs in tasks.items():
-        labels = _labels([settings for settings, _ in runs])
-        for label, (_, run) in zip(labels, runs, strict=True):
-            panels[title][label].append(run)
+        for settings, run in runs:
+            panels[title][_label(settings, [other for other, _ in runs])].append(run)
     return panels
 
 
-def _labels(runs: list[dict[str, Any]]) -> list[str]:
-    """The method and the algorithm, and as few more settings as tell the runs apart."""
-
-    def kinds(names: Sequence[str]) -> int:
-        return len({repr([run.get(name) for name in names]) for run in runs})
-
-    shown: list[str] = []
-    for name in runs[0]:
-        if name not in NOT_A_DIFFERENCE and kinds([*HEADLINE, *shown, name]) > kinds(
-            [*HEADLINE, *shown]
-        ):
-            shown.append(name)
-    return [
-        ", ".join([*(str(run.get(n)) for n in HEADLINE), *(f"{n}={run.get(n)}" for n in shown)])
-        for run in runs
-    ]
+def _label(run: dict[str, Any], runs: list[dict[str, Any]]) -> str:
+    """The method and the algorithm, and enough settings to tell the runs that share them apart."""
+    peers = [other for other in runs if all(other.get(n) == run.get(n) for n in HEADLINE)]
+    parts = [str(run.get(name)) for name in HEADLINE]
+    for name, value in run.items():
+        alike = [other for other in peers if other.get(name) == value]
+        if name not in NOT_A_DIFFERENCE and len(alike) < len(peers):
+            parts.append(f"{name}={value}")
+            peers = alike
+    return ", ".join(parts)
 
 
 def band(curves: Sequence[Curve], axis: str) -> tuple[np.ndarray, np.ndarray]:

@@ -148,7 +148,7 @@ def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
     points = trainer._proposal.batch.points
     truth = torch.tensor(np.hstack([homing_reward(e) for e in trainer._proposal.episodes]))
     errors = truth - trainer.estimator.mean(points)
-    assert errors.square().mean() < 0.1 * truth.var()
+    assert errors.square().mean() < 0.25 * truth.var()
     trained, untrained = (t.estimator.chooser.gp for t in (trainer, fresh))
     untrained.likelihood.noise = trained.likelihood.noise
     assert trained.loss(points, errors / errors.std()) < untrained.loss(

@@ -187,6 +187,25 @@ def test_every_tensor_is_made_on_the_trainers_device():
         assert torch.equal(parameters(trainer), parameters(plain.learn(2)))
 
 
+def test_it_trains_when_the_user_has_made_float64_the_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        trainer = small_trainer().learn(2)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert parameters(trainer).isfinite().all()
+    assert trainer.policy.network[0].weight.dtype == torch.float32
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_policy(tmp_path):
+    scales = iter([1.0] * 4 + [1e300] * 4)
+    trainer = small_trainer(reward=lambda e: next(scales) * homing_reward(e), out=tmp_path)
+    expected = trainer.learn(1).predict(np.ones(2))[0]
+    with pytest.raises(UserError, match="diverged"):
+        trainer.learn(1)
+    assert np.array_equal(Trainer.load(tmp_path, env=Homing).predict(np.ones(2))[0], expected)
+
+
 class Formula(gpytorch.kernels.Kernel):
     has_lengthscale = True
 

@@ -13,7 +13,7 @@ def test_only_runs_that_differ_in_their_seed_alone_share_a_band(tmp_path):
         {
             "kq-reward, ppo, selector=recombination": 2,
             "kq-reward, ppo, selector=random": 1,
-            "full, ppo, selector=recombination": 1,
+            "full, ppo": 1,
         },
         {"kq-reward, ppo": 1},
     ]
