@@ -36,8 +36,8 @@ SUITES: dict[str, dict[str, dict[str, Any]]] = {
             "planned_iterations": iterations,
         }
         for env, algo, iterations in [
-            ("InvertedDoublePendulum-v4", "ppo", 60),
-            ("Hopper-v4", "ppo", 100),
+            ("InvertedDoublePendulum-v4", "ppo", 100),
+            ("Hopper-v4", "ppo", 120),
             ("CartPole-v1", "vpg", 60),
             ("InvertedPendulum-v5", "vpg", 60),
         ]

@@ -95,7 +95,7 @@ class Learning(_Checked):
     hidden: tuple[int, ...] = setting((64, 64), WIDTHS, "layer widths, with commas")
     activation: str = setting("tanh", NAME, "tanh or relu")
     tanh_mean: bool = setting(False, SWITCH, "squash the policy's mean into the action bounds")
-    log_std: float = setting(-1.0, REAL, "log of the first action noise, with bounds at ±1")
+    log_std: float = setting(-0.5, REAL, "log of the first action noise, with bounds at ±1")
     scale_observations: bool = setting(True, SWITCH, "standardise observations")
     scale_targets: bool = setting(True, SWITCH, "standardise what the critic and the GP fit")
     policy_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the policy")
