@@ -146,10 +146,11 @@ class Trainer:
         if self._loaded:
             raise UserError("a loaded run can predict and evaluate, but cannot train further")
         plan, iteration, started = self.plan, len(self.metrics) + 1, time.perf_counter()
-        count = min(plan.paid or 0, (plan.budget or np.inf) - len(self.ledger))
+        count = min(plan.paid or 0, (plan.budget or math.inf) - len(self.ledger))
         if self._proposal or not count:
             return
-        ids = [f"{plan.seed}-{iteration}-{index}" for index in range(plan.episodes)]
+        # With letters, since a spreadsheet would read 1-2-3 as a date.
+        ids = [f"s{plan.seed}-i{iteration}-e{index}" for index in range(plan.episodes)]
         seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
         act = partial(self.policy.act, rng=self._rng(Stream.ACTIONS))
         episodes, own_rewards = roll_out(self.simulator, act, ids, seeds, plan.horizon)
@@ -234,7 +235,7 @@ class Trainer:
         rng = None if deterministic else np.random.default_rng(noise_seed)
         act, ids = partial(self.policy.act, rng=rng), [f"eval-{seed}-{i}" for i in range(count)]
         rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
-        if reward:
+        if reward is not None:
             chosen = (rolled[index] for index in range(count))
             rewards = [step_rewards(e.id, len(e), call_reward(reward, e)) for e in chosen]
         return np.array([steps.sum() for steps in rewards])

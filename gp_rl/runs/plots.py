@@ -38,9 +38,10 @@ def group_runs(paths: Sequence[Path]) -> Panels:
             if config["reward"]:
                 title += f", {config['reward']} (paid episodes only)"
             settings = {**config["settings"], "kernel": config["kernel"]}
-            tasks[title].append((settings, curve(metrics)))
-        except KeyError as error:
-            raise UserError(f"{folder.path} is damaged: {error} is missing") from error
+            run = {name: np.array(values, float) for name, values in curve(metrics).items()}
+            tasks[title].append((settings, run))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{folder.path} is damaged: {error!r}") from error
 
     panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for title, runs in tasks.items():

@@ -11,6 +11,7 @@ from gp_rl import Trainer
 from gp_rl.cli.arguments import make_parser
 from gp_rl.cli.main import main
 from gp_rl.pg.estimators import METHODS
+from gp_rl.pg.setup import Stream, derive_seeds
 from gp_rl.quadrature import SELECTORS
 
 TRAIN = "train Pendulum-v1 --episodes 6 --paid 2 --iterations 2 --horizon 5"
@@ -55,8 +56,6 @@ def test_train_eval_and_plot(cli):
 
 
 def test_eval_agrees_with_a_plain_gymnasium_loop(cli):
-    from gp_rl.pg.setup import Stream, derive_seeds
-
     cli("train CartPole-v1 --episodes 4 --iterations 1 --out a")
     trainer, env, total, ended = Trainer.load("a"), gym.make("CartPole-v1"), 0, False
     observation, _ = env.reset(seed=derive_seeds(0, Stream.EVALUATE, count=2)[1])
@@ -107,8 +106,11 @@ def test_flags_go_on_top_of_the_preset(cli):
         (f"{TRAIN} --reward nowhere:calm", "No module named"),
         (f"{TRAIN} --reward my_rewards:missing", "no attribute"),
         (f"{TRAIN} --reward my_rewards:calls", "not a function"),
-        (f"{TRAIN} --reward my_rewards:short", r"episode 0-1-\d needs one reward"),
-        (f"{TRAIN} --reward my_rewards:broken", r"0-1-\d: RuntimeError: two lines \(my_rewards.py"),
+        (f"{TRAIN} --reward my_rewards:short", r"episode s0-i1-e\d needs one reward"),
+        (
+            f"{TRAIN} --reward my_rewards:broken",
+            r"s0-i1-e\d: RuntimeError: two lines \(my_rewards.py",
+        ),
         (f"{TRAIN} --out .", "already exists"),
         (f"{TRAIN} --out my_rewards.py/run", "cannot write"),
         ("eval nowhere", "cannot read config.json"),

@@ -122,7 +122,7 @@ def test_external_rewards_stop_learn_until_all_are_told():
 def test_a_failed_call_names_the_episode_and_loses_no_payment():
     reward = Recorder(fail_at=7)
     trainer = small_trainer(reward=reward, planned_iterations=3)
-    with pytest.raises(UserError, match=r"episode 0-2-\d+: RuntimeError: the solver diverged"):
+    with pytest.raises(UserError, match=r"episode s0-i2-e\d+: RuntimeError: the solver diverged"):
         trainer.learn(3)
     assert torch.equal(parameters(trainer.learn(2)), parameters(small_trainer().learn(3)))
     assert len(reward.ids) == len(set(reward.ids)) + 1

@@ -9,7 +9,7 @@ from gp_rl.rewards.ledger import Ledger
 @pytest.fixture
 def ledger():
     ledger = Ledger()
-    ledger.request([Episode("0-1-7", np.zeros((4, 2)), np.zeros(3), False)])
+    ledger.request([Episode("s0-i1-e7", np.zeros((4, 2)), np.zeros(3), False)])
     return ledger
 
 
@@ -23,8 +23,8 @@ def ledger():
     ],
 )
 def test_the_usual_forms_of_step_rewards(ledger, result):
-    ledger.tell("0-1-7", result)
-    assert ledger.rewards("0-1-7").tolist() == [1, 0, 1]
+    ledger.tell("s0-i1-e7", result)
+    assert ledger.rewards("s0-i1-e7").tolist() == [1, 0, 1]
     assert (len(ledger), ledger.open_requests()) == (1, [])
 
 
@@ -46,18 +46,18 @@ def test_the_usual_forms_of_step_rewards(ledger, result):
     ],
 )
 def test_a_bad_result_names_the_episode_and_leaves_it_open(ledger, result, message):
-    with pytest.raises(UserError, match=f"episode 0-1-7.*{message}"):
-        ledger.tell("0-1-7", result)
+    with pytest.raises(UserError, match=f"episode s0-i1-e7.*{message}"):
+        ledger.tell("s0-i1-e7", result)
     assert len(ledger.open_requests()) == 1
 
 
 def test_telling_again(ledger):
     rewards = np.ones(3)
-    ledger.tell("0-1-7", rewards)
-    ledger.tell("0-1-7", rewards)
+    ledger.tell("s0-i1-e7", rewards)
+    ledger.tell("s0-i1-e7", rewards)
     rewards += 1
     with pytest.raises(UserError, match="already has other rewards"):
-        ledger.tell("0-1-7", rewards)
+        ledger.tell("s0-i1-e7", rewards)
     with pytest.raises(UserError, match="not asked for"):
-        ledger.tell("0-1-8", rewards)
-    assert (len(ledger), ledger.rewards("0-1-7").tolist()) == (1, [1, 1, 1])
+        ledger.tell("s0-i1-e8", rewards)
+    assert (len(ledger), ledger.rewards("s0-i1-e7").tolist()) == (1, [1, 1, 1])

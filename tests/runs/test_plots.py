@@ -1,3 +1,6 @@
+import pytest
+
+from gp_rl import UserError
 from gp_rl.runs.plots import band, draw, group_runs
 from tests.toys import homing_reward, small_trainer
 
@@ -32,3 +35,18 @@ def test_a_users_name_is_drawn_as_text(tmp_path):
     curve = {"paid_episodes": [8, 16], "iteration": [1, 2], "return": [0, None]}
     draw({r"$\broken{$": {"label": [curve]}}, tmp_path / "plot.svg")
     assert r"$\broken{$" in (tmp_path / "plot.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        ("", "no finished iteration"),
+        ('{"iteration": 1, "true_return": 0}', "damaged.*paid_episodes"),
+        ('{"iteration": 1, "paid_episodes": 8, "true_return": "n/a"}', "damaged.*n/a"),
+    ],
+)
+def test_a_log_that_cannot_be_drawn_is_named(log, message, tmp_path):
+    small_trainer(out=tmp_path).learn(1)
+    (tmp_path / "metrics.jsonl").write_text(log)
+    with pytest.raises(UserError, match=message):
+        group_runs([tmp_path])

@@ -1,0 +1,37 @@
+"""Run folders of format version 1 must open in every later release. Never regenerate them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from gp_rl import Trainer
+from gp_rl.runs.plots import group_runs
+
+STORED = Path(__file__).parent / "format_1"
+
+
+def documented_outputs(run, observations):
+    """The network of docs/runs.md, in NumPy alone."""
+    stored = load_file(run / "policy.safetensors")
+    scaled = ((observations - stored["scaler.mean"]) / stored["scaler.variance"] ** 0.5).clip(
+        -10, 10
+    )
+    hidden = np.tanh(scaled @ stored["network.0.weight"].T + stored["network.0.bias"])
+    return hidden @ stored["network.2.weight"].T + stored["network.2.bias"]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "to_action"),
+    [("box", 3, lambda out: 2 * out.clip(-1, 1)), ("discrete", 4, lambda out: out.argmax(1))],
+)
+def test_a_stored_run_opens_whole(name, columns, to_action):
+    run, observations = STORED / name, np.random.default_rng(0).normal(size=(50, columns))
+    trainer, expected = Trainer.load(run), to_action(documented_outputs(run, observations))
+    assert np.ptp(expected) > 0.1
+    np.testing.assert_allclose(trainer.predict(observations)[0], expected, atol=1e-5)
+    assert [m["paid_episodes"] for m in trainer.metrics] == [2, 4, 6]
+    assert (trainer.plan.method, trainer.plan.horizon) == ("kq-reward", 20)
+    (panel,) = group_runs([run]).values()
+    assert panel["kq-reward, ppo"][0]["iteration"].tolist() == [1, 2, 3]
