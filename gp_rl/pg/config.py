@@ -100,7 +100,7 @@ class Learning(_Checked):
     scale_targets: bool = setting(True, SWITCH, "standardise what the critic and the GP fit")
     policy_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the policy")
     critic_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the critic")
-    final_rate: float = setting(0.2, FRACTION, "share of both rates left at the last iteration")
+    final_rate: float = setting(0.2, FRACTION, "share of both rates left after the planned run")
     policy_epochs: int = setting(8, COUNT, "passes over the batch for the policy")
     critic_epochs: int = setting(8, COUNT, "passes over the batch for the critic")
     minibatch_size: int | None = setting(None, OPTIONAL, "steps (default: 1/32 of the batch)")

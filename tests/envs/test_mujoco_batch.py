@@ -54,6 +54,26 @@ def test_the_pendulums_constraint_forces_match_at_the_end_of_the_rail(version):
     np.testing.assert_array_equal(simulator.step(np.arange(3), push).observations[1], expected)
 
 
+@pytest.mark.parametrize("name", ["Hopper-v4", "Hopper-v5", "Walker2d-v4", "Walker2d-v5"])
+def test_ends_match_in_states_that_random_actions_never_reach(name):
+    rng, count = np.random.default_rng(0), 400
+    simulator, env = make_simulator(name, count), gym.make(name)
+    simulator.reset(range(count))
+    simulator.positions[:, 1] = rng.uniform(0.5, 2.3, count)
+    simulator.positions[:, 2] = rng.normal(size=count) * rng.choice([0.1, 1], count)
+    simulator.velocities[:, 0] = rng.normal(scale=50, size=count)
+    actions, expected = np.zeros((count, *env.action_space.shape), np.float32), []
+    for slot in range(count):
+        env.reset(seed=slot)
+        env.unwrapped.data.qpos[:] = simulator.positions[slot]
+        env.unwrapped.data.qvel[:] = simulator.velocities[slot]
+        expected.append(env.step(actions[slot])[:3])
+    results = simulator.step(np.arange(count), actions)
+    assert 0.2 < results.terminated.mean() < 0.8
+    for ours, theirs in zip(results, zip(*expected, strict=True), strict=False):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
 def test_only_live_episodes_are_stepped():
     simulator = make_simulator("Hopper-v5", 8)
     episodes, _ = random_roll_out(simulator, range(8))

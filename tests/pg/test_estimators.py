@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -139,6 +141,42 @@ def test_the_rule_minimises_the_error_under_the_papers_episode_kernel(method):
     )
     gaps = gaps.repeat_interleave(batch.lengths) * step_weights
     assert rule.worst_case_error**2 == pytest.approx((gaps @ gram @ gaps).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("method", QUADRATURE)
+@torch.no_grad()
+def test_what_the_kernel_and_the_mean_network_are_fitted_to(method):
+    trainer, batch, rewards = proposed(method, preset="paper", gamma=0.5, gae_lambda=0)
+    estimator, rule = trainer.estimator, trainer._proposal.rule
+    paid = Payments(batch, rule, torch.cat([rewards[index] for index in rule.indices]))
+    estimator.chooser.fit = Mock(return_value={})
+
+    def critic(states):
+        return torch.full((len(states),), 3.0).double()
+
+    if method == "kq-reward":
+        expected = paid.rewards - estimator.mean(paid.batch.points)
+        estimator.mean.prepare_fit = Mock(wraps=estimator.mean.prepare_fit)
+    else:
+        expected = paid.rewards + 0.5 * 3 - 3
+        expected[paid.batch.last_steps[paid.batch.terminated]] -= 0.5 * 3
+    estimator.fit(paid, critic, np.random.default_rng(0))
+    torch.testing.assert_close(estimator.chooser.fit.call_args.args[1], expected)
+    if method == "kq-reward":
+        weights = paid.weights * 0.5**paid.batch.times
+        actual = estimator.mean.prepare_fit.call_args.args[1:]
+        torch.testing.assert_close(actual, (paid.rewards, weights))
+
+
+def test_the_entropy_bonus_widens_the_policy():
+    trainer, batch, rewards = proposed("full", entropy=0.25)
+    rule, critic = trainer._proposal.rule, trainer.agent.critic
+    objective = objective_of(trainer.estimator, batch, rule, rewards, critic)
+    objective.advantages.zero_()
+    (slope,) = torch.autograd.grad(
+        loss_of(trainer, objective)(), trainer.policy.distribution.log_std
+    )
+    assert slope.tolist() == pytest.approx([-0.25, -0.25])
 
 
 def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():

@@ -111,6 +111,16 @@ def test_one_seed_fixes_the_run_however_it_is_driven(method):
     assert not torch.equal(parameters(whole), parameters(make(seed=1).learn(4)))
 
 
+def test_the_first_learn_call_sets_the_schedule():
+    trainer, rates = small_trainer(policy_rate=0.01, final_rate=0.2), []
+
+    def note(metrics):
+        rates.append(trainer.agent.policy_descent.optimizer.param_groups[0]["lr"])
+
+    trainer.learn(2, note).learn(2, note)
+    assert rates == pytest.approx([0.01, 0.006, 0.002, 0.002])
+
+
 def test_external_rewards_stop_learn_until_all_are_told():
     trainer = small_trainer(reward="external").learn(5)
     first, *others = trainer.ask()
