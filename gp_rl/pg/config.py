@@ -150,7 +150,8 @@ _PAPER = {
 }
 # For each preset and algorithm, what differs from the fields' defaults.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {"ppo": {}, "vpg": {"policy_epochs": 1, "policy_rate": 1e-2}},
+    # At PPO's λ, VPG drifts away from a solved task; at λ = 1 it is too noisy on long episodes.
+    "default": {"ppo": {}, "vpg": {"policy_epochs": 1, "policy_rate": 1e-2, "gae_lambda": 0.98}},
     "paper": {"ppo": _PAPER, "vpg": {**_PAPER, "policy_epochs": 1}},
 }
 
