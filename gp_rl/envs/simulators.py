@@ -51,7 +51,8 @@ class SeparateEnvs:
         self.make, second = make, make()
         # `lambda: env` hands out one object, so its episodes must take turns.
         shared = second.unwrapped is first.unwrapped
-        self.envs, self.width = ([first], 1) if shared else ([first, second], width)
+        self.envs: list[gym.Env] = [first] if shared else [first, second]
+        self.width = 1 if shared else width
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         # Only as needed: a loaded run that merely predicts needs none.
