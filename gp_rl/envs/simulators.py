@@ -1,6 +1,7 @@
 """The general paths: any Gymnasium Env or VectorEnv behind one small protocol."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gp_rl.episodes import Observations, take
-from gp_rl.errors import UserError
+from gp_rl.errors import UserError, blame
 
 
 class Transitions(NamedTuple):
@@ -25,7 +26,9 @@ class Simulator(Protocol):
 
     observation_space: gym.Space
     action_space: gym.Space
-    width: int
+
+    @property
+    def width(self) -> int: ...
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         """Start one episode for each seed, in slots 0, 1 and so on."""
@@ -48,16 +51,22 @@ class SeparateEnvs:
 
     def __init__(self, first: gym.Env, make: Callable[[], Any], width: int) -> None:
         self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.make, second = make, make()
-        # `lambda: env` hands out one object, so its episodes must take turns.
-        shared = second.unwrapped is first.unwrapped
-        self.envs: list[gym.Env] = [first] if shared else [first, second]
-        self.width = 1 if shared else width
+        self.envs, self.make, self.max_width = [first], make, width
+
+    @cached_property
+    def width(self) -> int:
+        """Makes the other Envs, which a loaded run that merely predicts never needs."""
+        while len(self.envs) < self.max_width:
+            with blame("cannot make the environment"):
+                env = self.make()
+            if any(env.unwrapped is known.unwrapped for known in self.envs):
+                break  # as from `lambda: env`, so the episodes must take turns
+            self.envs.append(env)
+        return len(self.envs)
 
     def reset(self, seeds: Sequence[int]) -> Observations:
-        # Only as needed: a loaded run that merely predicts needs none.
-        self.envs += [self.make() for _ in range(len(seeds) - len(self.envs))]
-        starts = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=False)]
+        slots = zip(range(self.width), seeds, strict=False)
+        starts = [self.envs[slot].reset(seed=seed)[0] for slot, seed in slots]
         return _stack(self.observation_space, starts)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:

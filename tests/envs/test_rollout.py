@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import cycle
 
 import gymnasium as gym
 import numpy as np
@@ -52,9 +53,10 @@ def test_separate_envs():
     assert_counted(run(lambda: next(envs), 3, width=2), [3, 5, 3], [True, False, True])
 
 
-def test_a_factory_that_returns_one_object():
-    env = Counting(3)
-    assert_counted(run(lambda: env, 3), [3] * 3, [True] * 3)
+@pytest.mark.parametrize("objects", [1, 2, 3])
+def test_a_factory_that_hands_out_the_same_objects_again(objects):
+    envs = cycle([Counting(3) for _ in range(objects)])
+    assert_counted(run(lambda: next(envs), 5), [3] * 5, [True] * 5)
 
 
 def test_a_natively_vectorised_env():
