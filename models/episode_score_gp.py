@@ -1,4 +1,4 @@
-"""A GP on whole-episode scores: fit it, choose whom to score next, and predict the rest.
+"""A GP on whole-episode scores: choose whom to score, fit the kernel, and predict the rest.
 
     python models/episode_score_gp.py
 

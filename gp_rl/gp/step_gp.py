@@ -30,8 +30,6 @@ class StepGP(gpytorch.models.ExactGP):
     """A zero-mean GP with independent noise on each step. Float64, but for feature networks."""
 
     def __init__(self, kernel: Kernel) -> None:
-        if not isinstance(kernel, Kernel):
-            raise UserError(f"the kernel must be a gpytorch Kernel, not {type(kernel).__name__}")
         likelihood = gpytorch.likelihoods.GaussianLikelihood(
             noise_constraint=GreaterThan(NOISE_FLOOR)
         )
