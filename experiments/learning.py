@@ -16,7 +16,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import network_reward  # noqa: F401 (adds its methods)
 import numpy as np
+from hard_rewards import HARD_REWARDS, HardReward
 
 import gp_rl
 from gp_rl.runs.plots import Curve, curve, draw
@@ -25,8 +27,28 @@ HERE = Path(__file__).parent
 LAST = 10  # iterations in a run's final return
 
 CHEETAH = {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80}
+PAPER_TASKS = [
+    f"{name}-v4" for name in ("InvertedDoublePendulum", "Hopper", "Walker2d", "HalfCheetah")
+]
+HUNDRED_SCORES = {"feedback": "episode", "budget": 100, "planned_iterations": 120}
+
+
+def hard_arms(task: HardReward) -> dict[str, dict[str, Any]]:
+    """The baselines see every step's reward where the task has one."""
+    few = {"feedback": "episode", "budget": 120}  # 1/32 of what `full` pays
+    full = {"method": "full", "feedback": "step" if task.kind == "sum" else "episode"}
+    return {
+        "posterior": few,
+        "posterior, random picks": {**few, "selector": "random"},
+        "small network": {**few, "method": "network-last" if task.kind == "last" else "network"},
+        "kq-reward": {"method": "kq-reward", "feedback": "step"},
+        "full, 8 episodes": {**full, "episodes": 8},
+        "full, 64 episodes": full,
+    }
+
+
 # The defaults were tuned on seeds from 100 up.
-SEEDS = {"baselines": range(3), "comparison": range(5)}
+SEEDS = {"baselines": range(3), "comparison": range(5), "scores": range(3), "hard": range(3)}
 SUITES: dict[str, dict[str, dict[str, Any]]] = {
     "baselines": {
         f"full {algo} on {env}": {
@@ -50,20 +72,56 @@ SUITES: dict[str, dict[str, dict[str, Any]]] = {
         "kq-return": {**CHEETAH, "method": "kq-return"},
         "kq-return, random": {**CHEETAH, "method": "kq-return", "selector": "random"},
     },
+    "scores": {
+        **{f"{env}: posterior": {"env": env, **HUNDRED_SCORES} for env in PAPER_TASKS},
+        "HalfCheetah-v4: full, 64 episodes": {
+            "env": "HalfCheetah-v4",
+            "method": "full",
+            "planned_iterations": 120,
+        },
+    },
+    "hard": {
+        f"{name}: {arm}": {"task": name, "planned_iterations": 60, **settings}
+        for name, task in HARD_REWARDS.items()
+        for arm, settings in hard_arms(task).items()
+    },
 }
 
 
 def train(arm: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
-    started = time.perf_counter()
+    started, settings, true_returns = time.perf_counter(), dict(settings), []
+    task = HARD_REWARDS.get(settings.pop("task", ""))
+    if task:
+        reward = task.score if settings.pop("feedback") == "episode" else task.by_step
+        settings.update(env=task.env, horizon=task.horizon, reward=reward)
     trainer = gp_rl.Trainer(**settings, seed=seed, device="cpu")
-    result = curve(trainer.learn(settings["planned_iterations"]).metrics)
+
+    def score_everything(metrics: dict[str, Any]) -> None:
+        episodes = trainer.last_episodes
+        true_returns.append(
+            np.mean([np.sum(task.truth(episodes[i])) for i in range(len(episodes))])
+        )
+
+    trainer.learn(settings["planned_iterations"], score_everything if task else None)
+    result = curve(trainer.metrics)
+    returns = true_returns or result["return"]
     return {
         "arm": arm,
         "seed": seed,
         "seconds": round(time.perf_counter() - started),
         "env_steps": trainer.metrics[-1]["env_steps"],
         **result,
-        "return": np.round(result["return"], 1).tolist(),
+        "return": np.round(returns, 2).tolist(),
+        **(trust(trainer, returns) if trainer.best else {}),
+    }
+
+
+def trust(trainer: gp_rl.Trainer, true_returns: list[float]) -> dict[str, Any]:
+    """What the run said of itself, beside the truth."""
+    return {
+        "coverage": round(trainer.metrics[-1]["coverage"], 3),
+        "best": np.round(trainer.best, 2).tolist(),
+        "best_true": round(true_returns[trainer.best.iteration - 1], 2),
     }
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gp_rl.episodes import Episode as Episode
     from gp_rl.errors import UserError as UserError
+    from gp_rl.gp.episode_gp import EpisodeGP as EpisodeGP
     from gp_rl.kernels import Columns as Columns
     from gp_rl.kernels import DeepKernel as DeepKernel
     from gp_rl.operators import episode_covariance as episode_covariance
@@ -18,6 +19,7 @@ _HOMES = {
     "Columns": "kernels",
     "DeepKernel": "kernels",
     "Episode": "episodes",
+    "EpisodeGP": "gp.episode_gp",
     "Rule": "quadrature",
     "Trainer": "pg.trainer",
     "UserError": "errors",

@@ -36,7 +36,7 @@ def state():
 
 before = state()
 import gp_rl
-from gp_rl import DeepKernel, episode_covariance, select
+from gp_rl import DeepKernel, EpisodeGP, episode_covariance, select
 print(sorted({"gymnasium", "mujoco"} & set(sys.modules)))
 from gp_rl import *
 print("botorch" in sys.modules, state() == before)
@@ -49,8 +49,10 @@ def test_importing_botorch_does_not_change_a_run():
 from tests.toys import parameters, small_trainer
 
 def run():
-    trainer = small_trainer(episodes=100, paid=95, kernel_minibatch_size=1000).learn(2)
-    return [*parameters(trainer).tolist(), trainer.metrics[-1]["kernel_loss"]]
+    large = {"episodes": 100, "paid": 95, "kernel_minibatch_size": 1000}
+    trainer = small_trainer(method="kq-reward", **large).learn(2)
+    default = parameters(small_trainer().learn(2)).tolist()
+    return [*parameters(trainer).tolist(), trainer.metrics[-1]["kernel_loss"], *default]
 
 before = run()
 import botorch

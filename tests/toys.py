@@ -102,3 +102,24 @@ def small_trainer(env=Homing, **settings):
 def parameters(trainer):
     modules = [trainer.policy, trainer.agent.critic]
     return torch.cat([t.flatten().double() for m in modules for t in m.state_dict().values()])
+
+
+class Cliff(gym.Env):
+    """Walk along a line. Each step earns its position, but past the edge it costs dearly.
+
+    A random walk stays far from the edge, so early scores show a perfect straight line.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,), np.float64)
+    EDGE = 3.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.left = self.np_random.uniform(-0.1, 0.1, 1), 20
+        return self.position, {}
+
+    def step(self, action):
+        self.position, self.left = self.position + 0.25 * action, self.left - 1
+        reward = self.position[0] if self.position[0] < self.EDGE else -10.0
+        return self.position, reward, False, self.left == 0, {}

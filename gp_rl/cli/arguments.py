@@ -31,7 +31,7 @@ def make_parser() -> Parser:
     train.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
-        help="gives an episode one number a step (default: the environment's own reward)",
+        help="gives an episode one score, or one number a step (default: the environment's own)",
     )
     train.add_argument(
         "--out", metavar="RUN", type=Path, help="the run folder (default: a new one in runs/)"
@@ -50,6 +50,7 @@ def make_parser() -> Parser:
         metavar="MODULE:FUNCTION",
         help="pay this function for each episode (default: the environment's own reward)",
     )
+    evaluate.add_argument("--best", action="store_true", help="the best policy, not the last")
     evaluate.add_argument("--stochastic", action="store_true", help="draw actions as in training")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
     evaluate.add_argument("--device", default="auto", metavar="D", help="(default: auto)")

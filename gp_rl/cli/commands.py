@@ -11,7 +11,8 @@ from gp_rl.cli.progress import show_progress
 from gp_rl.pg.config import Plan
 from gp_rl.pg.trainer import Trainer
 from gp_rl.rewards.calling import import_reward
-from gp_rl.runs.plots import draw, group_runs
+from gp_rl.runs.folder import RunFolder
+from gp_rl.runs.plots import draw, draw_trust, group_runs
 
 PLOT = "plot.png"
 
@@ -25,8 +26,20 @@ def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> No
             trainer.learn(iterations, callback=report)
         if len(trainer.metrics) < iterations:
             print(f"The budget is spent after {len(trainer.metrics)} iterations.")
+    _summarise(trainer)
     print(f"Run folder: {out}")
     plot([out], None)
+
+
+def _summarise(trainer: Trainer) -> None:
+    if best := trainer.best:
+        print(
+            f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
+            f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
+        )
+    if (coverage := trainer.metrics[-1].get("coverage")) is not None:
+        count = sum(len(row["predictions"]) for row in trainer.metrics)
+        print(f"{coverage:.0%} of {count} scores fell in the 90% interval predicted before paying.")
 
 
 def _new_folder(env: str, settings: dict[str, Any]) -> Path:
@@ -44,12 +57,13 @@ def evaluate(
     env: str | None,
     reward: str | None,
     stochastic: bool,
+    best: bool,
     seed: int,
     device: str,
 ) -> None:
     function = None if reward is None else import_reward(reward)
     with closing(Trainer.load(run, env=env, device=device)) as trainer:
-        returns = trainer.evaluate(episodes, function, deterministic=not stochastic, seed=seed)
+        returns = trainer.evaluate(episodes, function, not stochastic, seed, best)
     print(
         f"return {returns.mean():.6g} (standard deviation {returns.std():.3g}, "
         f"from {returns.min():.6g} to {returns.max():.6g}) over {episodes} episodes"
@@ -65,6 +79,10 @@ def plot(runs: list[Path], out: Path | None) -> None:
     out = out or (runs[0] / PLOT if len(runs) == 1 else Path(PLOT))
     draw(group_runs(runs), out)
     print(f"Plot: {out}")
+    if len(runs) == 1 and "predictions" in (metrics := RunFolder(runs[0]).metrics())[0]:
+        trust = out.with_stem(f"{out.stem}-predictions")
+        draw_trust(metrics, trust)
+        print(f"Predicted against paid: {trust}")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"train": train, "eval": evaluate, "plot": plot}

@@ -9,6 +9,8 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from gp_rl.runs.plots import RETURNS
+
 
 @contextmanager
 def show_progress(total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
@@ -22,9 +24,9 @@ def show_progress(total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
         seconds, last = time.monotonic() - last, time.monotonic()
         pace = seconds if pace is None else 0.7 * pace + 0.3 * seconds
         left = timedelta(seconds=round(pace * max(total - metrics["iteration"], 0)))
-        name = "return" if metrics.get("true_return") is not None else "paid return"
-        value = metrics["true_return" if name == "return" else "paid_return"]
-        return f"{name} {value:.5g}  paid {metrics['paid_episodes']}  left {left}"
+        key = next(key for key in RETURNS if metrics.get(key) is not None)
+        name = key.removeprefix("true_").replace("_", " ")
+        return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}  left {left}"
 
     if not sys.stdout.isatty():
         yield lambda m: print(f"iteration {m['iteration']}/{total}  {describe(m)}", flush=True)

@@ -26,6 +26,14 @@ def exact_solves() -> Iterator[None]:
         yield
 
 
+def in_float64(model: gpytorch.Module) -> gpytorch.Module:
+    """Convert all of `model` but the feature networks of deep kernels."""
+    for module in model.double().modules():
+        if isinstance(module, DeepKernel):
+            module.network.float()
+    return model
+
+
 class StepGP(gpytorch.models.ExactGP):
     """A zero-mean GP with independent noise on each step. Float64, but for feature networks."""
 
@@ -37,10 +45,7 @@ class StepGP(gpytorch.models.ExactGP):
         super().__init__(None, None, likelihood)
         self.mean_module = gpytorch.means.ZeroMean()
         self.covar_module = kernel
-        self.double()
-        for module in self.modules():
-            if isinstance(module, DeepKernel):
-                module.network.float()
+        in_float64(self)
 
     def forward(self, points: Tensor) -> MultivariateNormal:
         return MultivariateNormal(self.mean_module(points), self.covar_module(points))

@@ -9,6 +9,7 @@ from gp_rl.pg.batch import Batch
 from gp_rl.pg.config import Learning
 
 Critic = Callable[[Tensor], Tensor]
+CLOCK_RANGE = 2.0
 
 
 def discounted_sums(values: Tensor, lengths: Tensor, discount: float) -> Tensor:
@@ -31,11 +32,32 @@ def advantages_and_targets(
     An episode that was cut short goes on in the critic's value; one that terminated does not.
     """
     values = critic(batch.states)
+    return estimate_advantages(
+        batch, rewards, values, critic(batch.final_states) * ~batch.terminated, config
+    )
+
+
+def estimate_advantages(
+    batch: Batch, rewards: Tensor, values: Tensor, final_values: Tensor | float, config: Learning
+) -> tuple[Tensor, Tensor]:
+    """The same, from the values of the steps' states (S,) and of the last states (N,)."""
     next_values = values.roll(-1)
-    next_values[batch.last_steps] = critic(batch.final_states) * ~batch.terminated
+    next_values[batch.last_steps] = final_values
     errors = rewards + config.gamma * next_values - values
     advantages = discounted_sums(errors, batch.lengths, config.gamma * config.gae_lambda)
     return advantages, advantages + values
+
+
+def clock(batch: Batch, horizon: int, gamma: float) -> Tensor:
+    """(S, 1): an input that rises from 0 as `horizon` nears, and stays 0 if that is 0.
+
+    The value of a steady reward is linear in it (time-aware critics: Pardo and others 2018).
+    """
+    if not horizon:
+        return batch.states.new_zeros(len(batch.states), 1)
+    worth = (gamma ** torch.arange(horizon, device=batch.times.device).double()).cumsum(0)
+    left = (horizon - 1 - batch.times).clamp(min=0)
+    return (CLOCK_RANGE * (1 - worth[left] / worth[-1])).float()[:, None]
 
 
 def loss_weights(batch: Batch, config: Learning) -> Tensor:

@@ -15,10 +15,13 @@ SMALLEST_MINIBATCH = 64
 
 
 class Agent:
-    def __init__(self, policy: Policy, algorithm: Algorithm, config: Learning) -> None:
+    def __init__(self, policy: Policy, algorithm: Algorithm, config: Learning, clocks: int) -> None:
         self.policy, self.algorithm, self.config = policy, algorithm, config
         self.critic = Regressor(
-            policy.encoder.size, config.hidden, ACTIVATIONS[config.activation], config.scale_targets
+            policy.encoder.size + clocks,
+            config.hidden,
+            ACTIVATIONS[config.activation],
+            config.scale_targets,
         ).to(policy.device)
         self.policy_descent = Descent(policy, config.policy_rate, config.max_gradient_norm)
         self.critic_descent = Descent(self.critic, config.critic_rate, config.max_gradient_norm)
@@ -39,7 +42,7 @@ class Agent:
             ),
             "critic_loss": self.critic_descent.run(
                 self.critic.prepare_fit(
-                    objective.states, objective.value_targets, objective.value_weights
+                    objective.value_inputs, objective.value_targets, objective.value_weights
                 ),
                 minibatches(steps, size, config.critic_epochs, rng, device),
                 rate_factor,

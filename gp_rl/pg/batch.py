@@ -24,6 +24,7 @@ class Batch:
     samples: Tensor  # (S, ...), as the policy drew them
     lengths: Tensor  # (N,)
     terminated: Tensor  # (N,)
+    source: Episodes | None = None  # unscaled; a subset has none
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -85,4 +86,17 @@ def make_batch(episodes: Episodes, policy: Policy) -> Batch:
         samples=tensor(episodes.samples),
         lengths=tensor(episodes.lengths),
         terminated=tensor(episodes.terminated),
+        source=episodes,
     )
+
+
+def transitions(batch: Batch, policy: Policy, origin: Tensor) -> list[Tensor]:
+    """Each episode's steps (s, a, s′), free of the policy's scaling, which keeps changing.
+
+    States are measured from `origin`, so that an offset costs float32 no digits.
+    """
+    assert batch.source is not None
+    rows = [(part - origin).float() for part in flat_observations(batch.source, policy)]
+    states = torch.cat(rows).split((batch.source.lengths + 1).tolist())
+    actions = batch.actions.split(batch.source.lengths.tolist())
+    return [torch.cat([s[:-1], a, s[1:]], 1) for s, a in zip(states, actions, strict=True)]

@@ -12,29 +12,31 @@ from gp_rl.gp.step_gp import StepGP
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.networks import Descent, minibatches
 from gp_rl.pg.batch import Batch
-from gp_rl.pg.config import Learning, Surrogate
+from gp_rl.pg.estimators import Context
 from gp_rl.quadrature import SELECTORS, Rule, select
 
 EXACT_STEPS = 4096  # above this, the exact covariance is a visible part of the iteration
 PROBE_POINTS = 16
 
 
+def checked_gp(kernel: KernelFactory, columns: Columns, device: torch.device) -> StepGP:
+    """A GP with the user's kernel, which has been tried on all that training asks of it."""
+    if isinstance(kernel, torch.nn.Module) or not callable(kernel):
+        raise UserError("kernel must be a function that makes one: kernel=lambda columns: ...")
+    with blame("the kernel function failed"):
+        made = kernel(columns)
+    gp = StepGP(made).to(device)
+    gp.check(torch.randn(PROBE_POINTS, len(columns)).to(device))
+    return gp
+
+
 class Chooser:
-    def __init__(
-        self,
-        kernel: KernelFactory | None,
-        columns: Columns,
-        learning: Learning,
-        config: Surrogate,
-        device: torch.device,
-    ) -> None:
-        look_up("selector", config.selector, SELECTORS)
-        if isinstance(kernel, torch.nn.Module) or not (kernel is None or callable(kernel)):
-            raise UserError("kernel must be a function that makes one: kernel=lambda columns: ...")
-        with blame("the kernel function failed"):
-            made = DeepKernel(len(columns)) if kernel is None else kernel(columns)
-        self.gp = StepGP(made).to(device)
-        self.gp.check(torch.randn(PROBE_POINTS, len(columns)).to(device))
+    def __init__(self, context: Context) -> None:
+        config, learning = context.surrogate, context.learning
+        self.selector = config.selector or "recombination"
+        look_up("selector", self.selector, SELECTORS)
+        kernel = (lambda c: DeepKernel(len(c))) if context.kernel is None else context.kernel
+        self.gp = checked_gp(kernel, context.columns, context.device)
         self.config, self.scale_targets = config, learning.scale_targets
         self.descent = Descent(self.gp, config.kernel_rate, learning.max_gradient_norm)
 
@@ -45,7 +47,7 @@ class Chooser:
         covariance = self.gp.episode_covariance(
             batch.points, batch.lengths, step_weights, rank, seed
         )
-        return select(covariance, count, self.config.selector, seed)
+        return select(covariance, count, self.selector, seed)
 
     def fit(self, points: Tensor, targets: Tensor, rng: np.random.Generator) -> dict[str, float]:
         """Descend Eq. 12 on minibatches of the paid steps (n, D) and their `targets` (n,)."""

@@ -9,6 +9,7 @@ from typing import Any
 from gp_rl.errors import UserError, look_up, whole_number
 
 PAID = 8  # the paper's n
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,22 @@ def widths(text: str) -> list[int]:
     return [int(width) for width in text.split(",") if width]
 
 
+def count_or_auto(text: str) -> int | str:
+    return text if text == AUTO else int(text)
+
+
+def _check_paid(name: str, value: Any) -> int | str | None:
+    if isinstance(value, str) and value != AUTO:
+        raise UserError(f"{name} must be a whole number or {AUTO!r}, not {value!r}")
+    return value if value is None or isinstance(value, str) else whole_number(name, value)
+
+
+def _check_feedback(name: str, value: Any) -> str:
+    return look_up(name, value, {"step": "step", "episode": "episode"})
+
+
 NAME, SWITCH = _of_type(str), _of_type(bool)
+OPTIONAL_NAME = Kind(str, lambda name, value: None if value is None else NAME.check(name, value))
 COUNT = Kind(int, whole_number)
 WHOLE = Kind(int, lambda name, value: whole_number(name, value, minimum=0))
 OPTIONAL = Kind(int, lambda name, value: None if value is None else whole_number(name, value))
@@ -73,12 +89,19 @@ class _Checked:
 class Plan(_Checked):
     """what to run and what to pay for"""
 
-    method: str = setting("kq-reward", NAME, "full, kq-return or kq-reward")
+    method: str = setting("posterior", NAME, "posterior, full, kq-return or kq-reward")
     algo: str = setting("ppo", NAME, "ppo or vpg")
     preset: str = setting("default", NAME, "default or paper; other flags go on top of it")
     episodes: int = setting(64, COUNT, "episodes rolled out per iteration")
-    paid: int | None = setting(None, OPTIONAL, f"episodes paid for per iteration (default: {PAID})")
-    budget: int | None = setting(None, OPTIONAL, "stop when this many episodes are paid for")
+    paid: int | str | None = setting(
+        None,
+        Kind(count_or_auto, _check_paid),
+        f"episodes paid for per iteration (default: auto for posterior, {PAID} for kq methods)",
+    )
+    budget: int | None = setting(None, OPTIONAL, "the most episodes paid for in the whole run")
+    feedback: str = setting(
+        "step", Kind(str, _check_feedback), "step, or episode to show only the rewards' sum"
+    )
     planned_iterations: int | None = setting(None, OPTIONAL, "iterations to run")
     horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
     seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
@@ -113,8 +136,12 @@ class Learning(_Checked):
 class Surrogate(_Checked):
     """the GP and the quadrature"""
 
-    selector: str = setting("recombination", NAME, "recombination, herding, thinning or random")
-    rank: int = setting(128, WHOLE, "inducing points for large batches; 0 is always exact")
+    selector: str | None = setting(
+        None,
+        OPTIONAL_NAME,
+        "variance (posterior's default), recombination (kq's), herding, thinning or random",
+    )
+    rank: int = setting(128, WHOLE, "inducing points; 0 is exact for kq, and 1024 for posterior")
     kernel_rate: float = setting(3e-3, POSITIVE, "Adam's rate for the kernel and the noise")
     kernel_minibatch_size: int = setting(128, COUNT, "steps in one marginal likelihood")
     kernel_steps: int | None = setting(16, OPTIONAL, "most kernel updates per iteration")

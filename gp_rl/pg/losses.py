@@ -18,6 +18,7 @@ class Objective:
     samples: Tensor  # (S, ...)
     advantages: Tensor  # (S, terms), standardised
     weights: Tensor  # (S, terms): the episode's weight times d_t. The first term has all steps
+    value_inputs: Tensor  # (S, F), or with a clock (S, F + 1)
     value_targets: Tensor  # (S,)
     value_weights: Tensor  # (S,)
 

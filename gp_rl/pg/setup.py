@@ -1,5 +1,6 @@
 """What a run derives from its plan: seeds, the device and how many episodes it pays for."""
 
+import math
 import warnings
 from enum import IntEnum
 
@@ -7,7 +8,9 @@ import numpy as np
 import torch
 
 from gp_rl.errors import UserError
-from gp_rl.pg.config import PAID, Plan
+from gp_rl.pg.config import AUTO, PAID, Plan
+from gp_rl.pg.estimators import Estimator
+from gp_rl.pg.pacing import Allowance
 
 
 class Stream(IntEnum):
@@ -42,10 +45,14 @@ def resolve_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def paid_per_iteration(plan: Plan, pays_for_all: bool) -> int:
-    if plan.paid is not None and plan.paid > plan.episodes:
+def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:
+    if isinstance(plan.paid, int) and plan.paid > plan.episodes:
         raise UserError(f"cannot pay for {plan.paid} of {plan.episodes} episodes")
-    if not pays_for_all:
+    if method.paces_itself:
+        return plan.paid or AUTO
+    if plan.paid == AUTO:
+        raise UserError(f"paid={AUTO!r} needs the method 'posterior', not {plan.method!r}")
+    if not method.pays_for_all:
         return plan.paid or min(PAID, plan.episodes)
     if plan.paid not in (None, plan.episodes):
         warnings.warn(
@@ -54,3 +61,23 @@ def paid_per_iteration(plan: Plan, pays_for_all: bool) -> int:
             stacklevel=3,
         )
     return plan.episodes
+
+
+def refusal_of_scores(plan: Plan, method: type[Estimator]) -> str | None:
+    """Why the method cannot use scores. If the plan asks for them, that is an error now."""
+    if method.takes_scores:
+        return None
+    reason = (
+        f"the method {plan.method!r} needs a reward for each step; "
+        "'posterior' and 'full' take one score an episode"
+    )
+    if plan.feedback == "episode":
+        raise UserError(reason)
+    return reason
+
+
+def allowance(plan: Plan, iterations_done: int, paid_so_far: int) -> Allowance:
+    budget_left = (plan.budget or math.inf) - paid_so_far
+    most = plan.paid if isinstance(plan.paid, int) else plan.episodes
+    iterations_left = max((plan.planned_iterations or 0) - iterations_done, 0) or math.inf
+    return Allowance(int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left)

@@ -4,9 +4,10 @@ import math
 import os
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,19 +17,27 @@ from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episode, Episodes, Observations, map_observations
 from gp_rl.errors import UserError, look_up, whole_number
-from gp_rl.kernels import Columns, KernelFactory
+from gp_rl.kernels import KernelFactory
 from gp_rl.networks import seeded
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.batch import Batch, flat_observations, make_batch
 from gp_rl.pg.config import Plan, configure
-from gp_rl.pg.estimators import METHODS, Context, Payments
+from gp_rl.pg.estimators import Context, Payments
 from gp_rl.pg.losses import ALGORITHMS
+from gp_rl.pg.methods import METHODS
 from gp_rl.pg.policy import Policy
-from gp_rl.pg.setup import Stream, derive_seeds, paid_per_iteration, resolve_device
+from gp_rl.pg.setup import (
+    Stream,
+    allowance,
+    derive_seeds,
+    paid_per_iteration,
+    refusal_of_scores,
+    resolve_device,
+)
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.calling import RewardFunction, call_reward
-from gp_rl.rewards.ledger import Ledger, step_rewards
-from gp_rl.runs.folder import RunFolder
+from gp_rl.rewards.ledger import Ledger, checked_result
+from gp_rl.runs.folder import BEST_POLICY, RunFolder
 
 Metrics = dict[str, Any]
 
@@ -43,14 +52,23 @@ class Proposal:
     seconds: float
 
 
+class Best(NamedTuple):
+    """The iteration that the best policy acted in, and its return with a 90% interval."""
+
+    iteration: int
+    estimate: float
+    low: float
+    high: float
+
+
 class Trainer:
     """Trains a policy while paying for the rewards of only a few episodes.
 
     Args:
         env: a Gymnasium id, or a function that makes an Env or a VectorEnv.
-        reward: None for the environment's own, `reward(episode)` returning one number a step,
-            or "external" to give rewards through `ask` and `tell`.
-        kernel: a function from `Columns` to a GPyTorch kernel; a `DeepKernel` by default.
+        reward: None for the environment's own, `reward(episode)` returning one score or one
+            number a step, or "external" to give either through `ask` and `tell`.
+        kernel: a function from `Columns` to a GPyTorch kernel.
         out: the run folder, which must be new or empty. Without it nothing is written.
         **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
     """
@@ -62,7 +80,7 @@ class Trainer:
         method: str = Plan.method,
         algo: str = Plan.algo,
         episodes: int = Plan.episodes,
-        paid: int | None = None,
+        paid: int | str | None = None,
         budget: int | None = None,
         planned_iterations: int | None = None,
         horizon: int | None = None,
@@ -75,7 +93,9 @@ class Trainer:
         settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
         settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
         self.plan, self.learning, self.surrogate = configure({**settings, "device": str(device)})
-        make_estimator = look_up("method", method, METHODS)
+        estimator = look_up("method", method, METHODS)
+        self.plan = replace(self.plan, paid=paid_per_iteration(self.plan, estimator))
+        self.ledger = Ledger(refusal_of_scores(self.plan, estimator))
         if not (reward is None or reward == "external" or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
         self.reward = reward
@@ -91,16 +111,15 @@ class Trainer:
         actions = actions_of(self.simulator.action_space)
         with seeded(self._seed(Stream.AGENT, 0)):
             self.policy = Policy(encoder, actions, self.learning).to(self.device)
-            self.agent = Agent(self.policy, ALGORITHMS[algo], self.learning)
-        columns = Columns(range(encoder.size), range(encoder.size, encoder.size + actions.size))
+            self.agent = Agent(
+                self.policy, ALGORITHMS[algo], self.learning, estimator.critic_clocks
+            )
         with seeded(self._seed(Stream.ESTIMATOR, 0)):
-            context = Context(kernel, columns, self.learning, self.surrogate, self.device)
-            self.estimator = make_estimator(context)
-        paid = paid_per_iteration(self.plan, self.estimator.pays_for_all)
-        self.plan = replace(self.plan, paid=paid)
+            self.estimator = estimator(Context(kernel, self.policy, self.learning, self.surrogate))
 
-        self.ledger = Ledger()
+        self._best_policy = deepcopy(self.policy)
         self.metrics: list[Metrics] = []
+        self.last_episodes: Episodes | None = None
         self._proposal: Proposal | None = None
         self._own_rewards: dict[str, np.ndarray] = {}
         self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT, 0))
@@ -109,7 +128,8 @@ class Trainer:
     def learn(self, iterations: int, callback: Callable[[Metrics], None] | None = None) -> Self:
         """Run that many more iterations, and give each one's metrics to `callback`.
 
-        It returns sooner when the budget is spent or external rewards are needed.
+        It returns sooner when external rewards are needed, or when the budget is spent and
+        the method cannot go on without payments.
         """
         whole_number("iterations", iterations, minimum=0)
         if self.plan.planned_iterations is None and iterations:
@@ -127,27 +147,44 @@ class Trainer:
 
     def expected_iterations(self) -> int:
         """The planned iterations, or fewer if the budget will not last for them."""
-        plan = self.plan
-        affordable = math.ceil(plan.budget / plan.paid) if plan.budget and plan.paid else math.inf
-        return int(min(plan.planned_iterations or 1, affordable))
+        plan, planned = self.plan, self.plan.planned_iterations or 1
+        if self.estimator.paces_itself or not plan.budget:
+            return planned
+        return min(planned, math.ceil(plan.budget / int(plan.paid or 1)))
 
     def ask(self) -> list[Episode]:
-        """The episodes that wait for rewards. If none do, update and propose the next ones."""
+        """The episodes that wait for rewards. If none do, train until some do.
+
+        It returns none once the budget is spent and the planned iterations are done.
+        """
         self._update()
-        self._propose()
+        while not self._proposal and (
+            len(self.ledger) != self.plan.budget or len(self.metrics) < self.expected_iterations()
+        ):
+            self._propose()
+            if not self._update():
+                break
         return self.ledger.open_requests()
 
     def tell(self, episode_id: str, score: Any) -> None:
-        """Record an episode's rewards, one a step. The next `ask` or `learn` uses them."""
+        """Record one score, or one reward a step. The next `ask` or `learn` uses it."""
         self.ledger.tell(episode_id, score)
 
+    @property
+    def best(self) -> Best | None:
+        """What is known of the policy that `best=True` selects. Only `posterior` keeps one."""
+        names = "best_iteration", "best_return", "best_low", "best_high"
+        last = self.metrics[-1] if self.metrics else {}
+        return Best(*(last[name] for name in names)) if last.keys() >= set(names) else None
+
+    @torch.no_grad()
     def _propose(self) -> None:
-        """Roll out, choose and open requests, unless some are open or the budget is spent."""
+        """Roll out, choose and open requests, unless some are open or the run is over."""
         if self._loaded:
             raise UserError("a loaded run can predict and evaluate, but cannot train further")
         plan, iteration, started = self.plan, len(self.metrics) + 1, time.perf_counter()
-        count = min(plan.paid or 0, (plan.budget or math.inf) - len(self.ledger))
-        if self._proposal or not count:
+        allowed = allowance(plan, len(self.metrics), len(self.ledger))
+        if self._proposal or not (allowed.most or self.estimator.paces_itself):
             return
         # With letters, since a spreadsheet would read 1-2-3 as a date.
         ids = [f"s{plan.seed}-i{iteration}-e{index}" for index in range(plan.episodes)]
@@ -157,7 +194,7 @@ class Trainer:
         if self.policy.scaler.count == 0:
             self._rescale(episodes)  # the first policy all but ignores its input
         batch = make_batch(episodes, self.policy)
-        rule = self.estimator.choose(batch, int(count), self._seed(Stream.CHOICE, iteration))
+        rule = self.estimator.choose(batch, allowed, self._seed(Stream.CHOICE, iteration))
         if self.folder and iteration == 1:  # only now, so that a refused run leaves nothing
             self.folder.create(self._config())
             self.folder.save_policy(self.policy.state_dict())
@@ -171,37 +208,46 @@ class Trainer:
         proposal, started = self._proposal, time.perf_counter()
         if proposal is None or self.ledger.open_requests():
             return False
-        rule, critic = proposal.rule, self.agent.critic
-        rewards = [self.ledger.rewards(proposal.episodes.ids[i]) for i in rule.indices.tolist()]
-        paid = Payments(proposal.batch, rule, torch.from_numpy(np.hstack(rewards)).to(self.device))
-        objective = self.estimator.objective(proposal.batch, paid, critic)
-        losses = self.estimator.fit(paid, critic, self._rng(Stream.FIT))
+        batch, rule = proposal.batch, proposal.rule
+        ids = [proposal.episodes.ids[index] for index in rule.indices.tolist()]
+        results = [self.ledger.rewards(name) for name in ids]
+        if self.plan.feedback == "episode":
+            results = [np.asarray(result.sum()) for result in results]
+        paid = Payments(batch, rule, ids, results)
+        objective, notes = self.estimator.learn(
+            batch, paid, self.agent.critic, self._rng(Stream.FIT)
+        )
+        if notes.get("best_iteration") == len(self.metrics) + 1:
+            self._best_policy.load_state_dict(self.policy.state_dict())
         progress = min(len(self.metrics) / (self.plan.planned_iterations or math.inf), 1.0)
-        losses |= self.agent.update(objective, progress, self._rng(Stream.UPDATE))
+        notes |= self.agent.update(objective, progress, self._rng(Stream.UPDATE))
         if self.metrics:
             self._rescale(proposal.episodes)
-        self._proposal = None
-        self._record(proposal, paid, losses, proposal.seconds + time.perf_counter() - started)
+        self._proposal, self.last_episodes = None, proposal.episodes
+        self._record(proposal, paid, notes, proposal.seconds + time.perf_counter() - started)
         return True
 
-    def _record(
-        self, proposal: Proposal, paid: Payments, losses: dict[str, float], seconds: float
-    ) -> None:
+    def _record(self, proposal: Proposal, paid: Payments, notes: Metrics, seconds: float) -> None:
         earlier_steps = self.metrics[-1]["env_steps"] if self.metrics else 0
         metrics = {
             "iteration": len(self.metrics) + 1,
             "env_steps": earlier_steps + len(proposal.episodes.actions),
             "paid_episodes": len(self.ledger),
-            "paid_return": float(paid.weights @ paid.rewards),
-            **losses,
+            "paid_return": float(proposal.rule.weights @ paid.totals) if paid.ids else None,
+            **notes,
             "seconds": seconds,
         }
         if self.reward is None:  # for the log alone: the learner never sees it
             metrics["true_return"] = float(np.mean([r.sum() for r in self._own_rewards.values()]))
         # JSON has no NaN.
-        self.metrics.append({k: v if np.isfinite(v) else None for k, v in metrics.items()})
+        lost = {
+            k: None for k, v in metrics.items() if isinstance(v, float) and not math.isfinite(v)
+        }
+        self.metrics.append(metrics | lost)
         if self.folder:
             self.folder.save_policy(self.policy.state_dict())
+            if self.best and self.best.iteration == len(self.metrics):
+                self.folder.save_policy(self._best_policy.state_dict(), BEST_POLICY)
             self.folder.log(self.metrics[-1])
 
     def predict(
@@ -209,6 +255,7 @@ class Trainer:
         observation: Observations,
         deterministic: bool = True,
         *,
+        best: bool = False,
         state: None = None,
         episode_start: np.ndarray | None = None,
     ) -> tuple[np.ndarray, None]:
@@ -216,7 +263,8 @@ class Trainer:
         is_batch = self.policy.encoder.is_batch(observation)
         if not is_batch:
             observation = map_observations(lambda array: np.asarray(array)[None], observation)
-        _, actions = self.policy.act(observation, None if deterministic else self._predict_rng)
+        rng = None if deterministic else self._predict_rng
+        _, actions = self._acting(best).act(observation, rng)
         return actions if is_batch else actions[0], None
 
     def evaluate(
@@ -225,6 +273,7 @@ class Trainer:
         reward: RewardFunction | None = None,
         deterministic: bool = True,
         seed: int = 0,
+        best: bool = False,
     ) -> np.ndarray:
         """The returns of fresh episodes, by the environment's own reward.
 
@@ -233,11 +282,12 @@ class Trainer:
         count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
         noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
         rng = None if deterministic else np.random.default_rng(noise_seed)
-        act, ids = partial(self.policy.act, rng=rng), [f"eval-{seed}-{i}" for i in range(count)]
+        act = partial(self._acting(best).act, rng=rng)
+        ids = [f"eval-{seed}-{i}" for i in range(count)]
         rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
         if reward is not None:
             chosen = (rolled[index] for index in range(count))
-            rewards = [step_rewards(e.id, len(e), call_reward(reward, e)) for e in chosen]
+            rewards = [checked_result(e.id, len(e), call_reward(reward, e)) for e in chosen]
         return np.array([steps.sum() for steps in rewards])
 
     @classmethod
@@ -258,17 +308,24 @@ class Trainer:
         if env is None:
             raise UserError(f"{folder.path} made its environment with a function; pass it as env")
         trainer = cls(env, reward, kernel=kernel, **{**config["settings"], "device": device})
+        trainer.metrics, trainer._loaded = folder.metrics(), True
         try:
             trainer.policy.load_state_dict(folder.policy())
+            if trainer.best:
+                trainer._best_policy.load_state_dict(folder.policy(BEST_POLICY))
         except RuntimeError as error:
             raise UserError(f"the policy in {folder.path} does not fit: {error}") from error
         trainer.sources = {key: config.get(key) for key in trainer.sources}
-        trainer.metrics, trainer._loaded = folder.metrics(), True
         return trainer
 
     def close(self) -> None:
         """Close the environments."""
         self.simulator.close()
+
+    def _acting(self, best: bool) -> Policy:
+        if best and not self.best:
+            raise UserError("only a `posterior` run with a finished iteration has a best policy")
+        return self._best_policy if best else self.policy
 
     def _reward_function(self) -> RewardFunction:
         return self.reward if callable(self.reward) else lambda e: self._own_rewards[e.id]

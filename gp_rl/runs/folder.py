@@ -13,6 +13,7 @@ from gp_rl.errors import UserError
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
+BEST_POLICY = "best.safetensors"
 
 
 class RunFolder:
@@ -39,10 +40,10 @@ class RunFolder:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         self._replace(CONFIG, f"{text}\n".encode())
 
-    def save_policy(self, state: dict[str, Tensor]) -> None:
+    def save_policy(self, state: dict[str, Tensor], name: str = POLICY) -> None:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
-        self._replace(POLICY, safetensors.torch.save(tensors, metadata))
+        self._replace(name, safetensors.torch.save(tensors, metadata))
 
     def log(self, metrics: dict[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
@@ -78,11 +79,11 @@ class RunFolder:
             if line.strip()
         ]
 
-    def policy(self) -> dict[str, Tensor]:
+    def policy(self, name: str = POLICY) -> dict[str, Tensor]:
         try:
-            return safetensors.torch.load(self._read(POLICY))
+            return safetensors.torch.load(self._read(name))
         except SafetensorError as error:
-            raise UserError(f"{self.path / POLICY} is damaged: {error}") from error
+            raise UserError(f"{self.path / name} is damaged: {error}") from error
 
     def _read(self, name: str) -> bytes:
         try:

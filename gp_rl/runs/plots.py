@@ -1,4 +1,4 @@
-"""Learning curves: return against paid episodes and against iterations."""
+"""Learning curves, and predicted against paid scores."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,13 @@ Curve = dict[str, Any]  # the lists "iteration", "paid_episodes" and "return"
 Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: one curve a seed
 AXES = {"paid_episodes": "paid episodes", "iteration": "iteration"}
 NOT_A_DIFFERENCE = {"seed", "device"}
+RETURNS = ("true_return", "estimated_return", "paid_return")  # from the most telling
 HEADLINE = ("method", "algo")
 
 
 def curve(metrics: Sequence[dict[str, Any]]) -> Curve:
-    """The true return where the run knows it, and otherwise that of the paid episodes."""
-    returns = [row["true_return" if "true_return" in row else "paid_return"] for row in metrics]
+    """The true return where the run knows it, else the GP's estimate or the paid ones'."""
+    returns = [row[next((name for name in RETURNS if name in row), RETURNS[-1])] for row in metrics]
     return {"return": returns, **{axis: [row[axis] for row in metrics] for axis in AXES}}
 
 
@@ -36,7 +37,7 @@ def group_runs(paths: Sequence[Path]) -> Panels:
         try:
             title = config["env"]
             if config["reward"]:
-                title += f", {config['reward']} (paid episodes only)"
+                title += f", {config['reward']} (estimated from the payments)"
             settings = {**config["settings"], "kernel": config["kernel"]}
             run = {name: np.array(values, float) for name, values in curve(metrics).items()}
             tasks[title].append((settings, run))
@@ -98,7 +99,42 @@ def draw(panels: Panels, path: Path) -> None:
             row[0].set_title(title, loc="left")
             row[0].set_ylabel("return")
             row[1].legend(fontsize="small")
-        try:
-            figure.savefig(path, dpi=110)
-        except (OSError, ValueError) as error:
-            raise UserError(f"cannot write the plot to {path}: {error}") from error
+        _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    try:
+        figure.savefig(path, dpi=110)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot write the plot to {path}: {error}") from error
+
+
+def draw_trust(metrics: Sequence[dict[str, Any]], path: Path) -> None:
+    """Each paid score against what was predicted before paying, and the estimated return."""
+    try:
+        checks = [
+            [row["iteration"], *(check[name] for name in ("predicted", "low", "high", "paid"))]
+            for row in metrics
+            for check in row["predictions"]
+        ]
+        when, predicted, low, high, paid = np.array(checks, float).reshape(-1, 5).T
+        names = "iteration", "estimated_return", "estimated_low", "estimated_high"
+        iterations, estimate, *interval = np.array([[r[n] for r in metrics] for n in names], float)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"the log's predictions are damaged: {error!r}") from error
+    inside = (low <= paid) & (paid <= high)
+
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    against, over_time = figure.subplots(1, 2, sharey=True)
+    against.axline((estimate[0], estimate[0]), slope=1, color="grey", linewidth=0.8)
+    against.vlines(predicted, low, high, alpha=0.3)
+    over_time.plot(iterations, estimate, label="estimated return, with its 90% interval")
+    over_time.fill_between(iterations, *interval, alpha=0.2, linewidth=0)
+    for rows, colour, word in ((inside, "C0", "inside"), (~inside, "C3", "outside")):
+        against.scatter(predicted[rows], paid[rows], 12, colour)
+        over_time.scatter(when[rows], paid[rows], 12, colour, label=f"paid, {word} its interval")
+    against.set_title(f"{inside.sum()} of {len(inside)} inside their 90% interval", loc="left")
+    against.set(xlabel="predicted before paying", ylabel="paid score")
+    over_time.set_xlabel("iteration")
+    over_time.legend(fontsize="small")
+    _save(figure, path)

@@ -10,7 +10,7 @@ import pytest
 from gp_rl import Trainer
 from gp_rl.cli.arguments import make_parser
 from gp_rl.cli.main import main
-from gp_rl.pg.estimators import METHODS
+from gp_rl.pg.methods import METHODS
 from gp_rl.pg.setup import Stream, derive_seeds
 from gp_rl.quadrature import SELECTORS
 
@@ -23,7 +23,7 @@ def calm(episode):
     return -episode.observations[1:, 2] ** 2
 
 def short(episode):
-    return [0.0]
+    return [0.0, 0.0]
 
 def broken(episode):
     raise RuntimeError("two\\nlines")
@@ -55,6 +55,20 @@ def test_train_eval_and_plot(cli):
         assert Path(plot).read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_run_on_scores_reports_its_best_policy_and_its_predictions(cli):
+    printed = cli(f"{TRAIN} --paid auto --budget 5 --iterations 6 --feedback episode --out a").out
+    trainer = Trainer.load("a")
+    assert (
+        f"iteration {trainer.best.iteration}, estimated return {trainer.best.estimate:.6g}"
+        in printed
+    )
+    assert re.search(r"\d+% of 2 scores fell in the 90% interval", printed)
+    assert Path("a/plot-predictions.png").read_bytes().startswith(b"\x89PNG")
+    best, last = (trainer.evaluate(best=best).mean() for best in (True, False))
+    assert best != last
+    assert f"return {best:.6g} " in cli("eval a --best").out
+
+
 def test_eval_agrees_with_a_plain_gymnasium_loop(cli):
     cli("train CartPole-v1 --episodes 4 --iterations 1 --out a")
     trainer, env, total, ended = Trainer.load("a"), gym.make("CartPole-v1"), 0, False
@@ -71,7 +85,7 @@ def test_a_terminal_gets_a_bar(cli, monkeypatch):
 
 
 def test_a_users_reward_is_paid_by_eval_only_on_request(cli):
-    assert "paid return" in cli(f"{TRAIN} --reward my_rewards:calm --out a").out
+    assert "estimated return" in cli(f"{TRAIN} --reward my_rewards:calm --out a").out
     calls = sys.modules["my_rewards"].calls
     assert "learnt from my_rewards:calm" in cli("eval a").out
     assert len(calls) == 4
@@ -82,7 +96,7 @@ def test_a_users_reward_is_paid_by_eval_only_on_request(cli):
 def test_each_run_gets_a_new_folder_by_default(cli):
     cli(TRAIN)
     cli(TRAIN)
-    assert len(list(Path("runs").glob("Pendulum-v1-kq-reward-ppo-seed0*/config.json"))) == 2
+    assert len(list(Path("runs").glob("Pendulum-v1-posterior-ppo-seed0*/config.json"))) == 2
 
 
 def test_flags_go_on_top_of_the_preset(cli):
@@ -101,12 +115,14 @@ def test_flags_go_on_top_of_the_preset(cli):
         ("train Hopper-v4 --paid 65", "65 of 64"),
         (f"{TRAIN} --episodes many", "invalid int"),
         (f"{TRAIN} --iterations 0", "iterations must be"),
+        (f"{TRAIN} --paid few", "invalid count_or_auto"),
+        (f"{TRAIN} --method kq-return --feedback episode", "needs a reward for each step"),
         (f"{TRAIN} --method best", "unknown method"),
         (f"{TRAIN} --reward calm", "MODULE:FUNCTION"),
         (f"{TRAIN} --reward nowhere:calm", "No module named"),
         (f"{TRAIN} --reward my_rewards:missing", "no attribute"),
         (f"{TRAIN} --reward my_rewards:calls", "not a function"),
-        (f"{TRAIN} --reward my_rewards:short", r"episode s0-i1-e\d needs one reward"),
+        (f"{TRAIN} --reward my_rewards:short", r"episode s0-i1-e\d needs one score, or one reward"),
         (
             f"{TRAIN} --reward my_rewards:broken",
             r"s0-i1-e\d: RuntimeError: two lines \(my_rewards.py",

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from gp_rl import Trainer, UserError
-from gp_rl.pg.estimators import METHODS
+from gp_rl.pg.methods import METHODS
 from gp_rl.quadrature import SELECTORS
 from tests.toys import AnySpaces, Cauchy, Counting, Homing, homing_reward, parameters, small_trainer
 
@@ -35,7 +35,7 @@ def test_it_learns(method, algo, device):
     assert trainer.learn(15).evaluate(50).mean() > before / 3  # returns are negative
 
 
-@pytest.mark.parametrize("method", ["kq-return", "kq-reward"])
+@pytest.mark.parametrize("method", ["posterior", "kq-return", "kq-reward"])
 @EVERY_ALGO
 def test_poisoning_every_unpaid_reward_changes_nothing(method, algo):
     def key(observation):
@@ -73,7 +73,7 @@ def test_the_reward_is_called_exactly_as_often_as_the_log_says(method, selector)
 @EVERY_METHOD
 def test_the_budget_is_a_hard_cap(method):
     reward = Recorder()
-    trainer = small_trainer(reward=reward, method=method, budget=14).learn(10).learn(1)
+    trainer = small_trainer(reward=reward, method=method, budget=14).learn(10)
     assert len(reward.ids) == trainer.metrics[-1]["paid_episodes"] == 14
     assert len(trainer.metrics) == trainer.expected_iterations()
     assert trainer.ask() == []
@@ -176,31 +176,34 @@ def test_degenerate_batches_leave_finite_parameters(method, preset, case):
     assert None not in trainer.metrics[-1].values()
 
 
-def test_a_users_kernel_is_told_the_columns_and_is_trained():
+@pytest.mark.parametrize(("method", "after"), [("kq-reward", range(0)), ("posterior", range(4, 6))])
+def test_a_users_kernel_is_told_the_columns_and_is_trained(method, after):
     made = []
 
     def factory(columns):
-        assert (columns.state, columns.action, len(columns)) == (range(2), range(2, 4), 4)
+        assert (columns.state, columns.action, columns.next_state) == (range(2), range(2, 4), after)
         made.append(Cauchy(active_dims=columns.state))
         return made[0] * gpytorch.kernels.MaternKernel(active_dims=columns.action)
 
-    small_trainer(kernel=factory).learn(2)
+    small_trainer(method=method, kernel=factory).learn(2)
     assert made[0].raw_lengthscale != 0
 
 
-def test_every_tensor_is_made_on_the_trainers_device():
+@pytest.mark.parametrize("method", ["kq-reward", "posterior"])
+def test_every_tensor_is_made_on_the_trainers_device(method):
     """Stands in for a GPU: what is made without naming a device lands on `meta`, and fails."""
     for env in (Homing, partial(Counting, 400)):
-        trainer, plain = small_trainer(env), small_trainer(env)
+        trainer, plain = small_trainer(env, method=method), small_trainer(env, method=method)
         with torch.device("meta"):
             trainer.learn(2)
         assert torch.equal(parameters(trainer), parameters(plain.learn(2)))
 
 
-def test_it_trains_when_the_user_has_made_float64_the_default():
+@EVERY_METHOD
+def test_it_trains_when_the_user_has_made_float64_the_default(method):
     torch.set_default_dtype(torch.float64)
     try:
-        trainer = small_trainer().learn(2)
+        trainer = small_trainer(method=method).learn(2)
     finally:
         torch.set_default_dtype(torch.float32)
     assert parameters(trainer).isfinite().all()
@@ -209,7 +212,9 @@ def test_it_trains_when_the_user_has_made_float64_the_default():
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_policy(tmp_path):
     scales = iter([1.0] * 4 + [1e300] * 4)
-    trainer = small_trainer(reward=lambda e: next(scales) * homing_reward(e), out=tmp_path)
+    trainer = small_trainer(
+        method="kq-reward", reward=lambda e: next(scales) * homing_reward(e), out=tmp_path
+    )
     expected = trainer.learn(1).predict(np.ones(2))[0]
     with pytest.raises(UserError, match="diverged"):
         trainer.learn(1)
@@ -235,7 +240,7 @@ class Blinded(gym.ObservationWrapper):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "kq"}, "choose from full"),
+        ({"method": "kq"}, "choose from posterior, full"),
         ({"algo": "sac"}, "unknown algo"),
         ({"selector": "best"}, "unknown selector"),
         ({"preset": "fast"}, "unknown preset"),
@@ -244,6 +249,12 @@ class Blinded(gym.ObservationWrapper):
         ({"gamma": 1.5}, "gamma must be between"),
         ({"policy_rate": float("nan")}, "policy_rate must be"),
         ({"paid": 13}, "13 of 12"),
+        ({"paid": "some"}, "whole number or 'auto'"),
+        ({"paid": "auto", "method": "kq-reward"}, "needs the method 'posterior'"),
+        ({"selector": "variance", "method": "kq-reward"}, "unknown selector"),
+        ({"feedback": "score"}, "unknown feedback"),
+        ({"feedback": "episode", "method": "kq-return"}, "needs a reward for each step"),
+        ({"feedback": "episode", "method": "kq-reward"}, "needs a reward for each step"),
         ({"episodes": 0}, "episodes must be"),
         ({"budget": 0}, "budget must be"),
         ({"horizon": 2.5}, "horizon must be"),
@@ -255,7 +266,7 @@ class Blinded(gym.ObservationWrapper):
         ({"env": partial(Counting, np.inf), "episodes": 1, "paid": 1}, "--horizon"),
         ({"kernel": gpytorch.kernels.RBFKernel()}, "function that makes one"),
         ({"kernel": lambda columns: 3}, "gpytorch Kernel"),
-        ({"kernel": lambda c: gpytorch.kernels.MaternKernel(ard_num_dims=9)}, "of 4 columns"),
+        ({"kernel": lambda c: gpytorch.kernels.MaternKernel(ard_num_dims=9)}, "of 6 columns"),
         ({"kernel": lambda c: Formula(lambda d: d.square().sum(-1))}, "positive semi-definite"),
         ({"kernel": lambda c: Formula(lambda d: (-d.square().sum(-1).sqrt()).exp())}, "gradient"),
     ],
@@ -277,4 +288,5 @@ def test_settings_go_on_top_of_the_preset():
     trainer = Trainer(Homing, preset="paper", gamma=0.9)
     learning = trainer.learning
     assert (learning.gamma, learning.gae_lambda, learning.hidden) == (0.9, 1, (200, 100))
-    assert (trainer.plan.episodes, trainer.plan.paid) == (64, 8)
+    assert (trainer.plan.episodes, trainer.plan.paid) == (64, "auto")
+    assert Trainer(Homing, method="kq-reward").plan.paid == 8

@@ -34,7 +34,9 @@ def test_the_usual_forms_of_step_rewards(ledger, result):
         ([1, 2, 3, 4], "its 3 steps, but got 4"),
         ([], "but got 0"),
         (np.ones((3, 2)), r"shape \(3, 2\)"),
-        (-1, "a single number"),
+        (np.nan, "the score nan"),
+        (np.inf, "the score inf"),
+        ("1", "not all numbers"),
         (None, "NoneType"),
         ([1, None, 3], "not all numbers"),
         (["1", "2", "3"], "not all numbers"),
@@ -49,6 +51,15 @@ def test_a_bad_result_names_the_episode_and_leaves_it_open(ledger, result, messa
     with pytest.raises(UserError, match=f"episode s0-i1-e7.*{message}"):
         ledger.tell("s0-i1-e7", result)
     assert len(ledger.open_requests()) == 1
+
+
+@pytest.mark.parametrize("result", [-1, -1.0, np.float32(-1), [-1], torch.tensor([[-1.0]])])
+def test_the_usual_forms_of_a_score(ledger, result):
+    ledger.tell("s0-i1-e7", result)
+    ledger.tell("s0-i1-e7", -1)
+    assert ledger.rewards("s0-i1-e7").tolist() == -1
+    with pytest.raises(UserError, match="already has other rewards"):
+        ledger.tell("s0-i1-e7", [-1, -1, -1])
 
 
 def test_telling_again(ledger):

@@ -42,7 +42,12 @@ def test_a_new_process_gives_the_same_actions_for_observations_near_1000(tmp_pat
 
 
 def test_the_folder_holds_the_config_the_log_and_the_policy(run):
-    assert set(contents(run)) == {"config.json", "metrics.jsonl", "policy.safetensors"}
+    assert set(contents(run)) == {
+        "config.json",
+        "metrics.jsonl",
+        "policy.safetensors",
+        "best.safetensors",
+    }
     loaded = Trainer.load(run)
     assert [m["paid_episodes"] for m in loaded.metrics] == [4, 8]
     assert (loaded.plan.horizon, loaded.learning.policy_epochs) == (5, 2)

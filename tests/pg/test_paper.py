@@ -7,6 +7,7 @@ import torch
 from gp_rl import Rule
 from gp_rl.pg.estimators import Payments
 from gp_rl.pg.losses import ALGORITHMS, policy_loss
+from gp_rl.pg.pacing import Allowance
 from tests.toys import Cauchy, homing_reward, small_trainer
 
 QUADRATURE = ["kq-return", "kq-reward"]
@@ -21,10 +22,14 @@ def proposed(method, **settings):
     return trainer, proposal.batch, [torch.tensor(homing_reward(e)) for e in proposal.episodes]
 
 
+def payments(batch, rule, rewards):
+    indices = rule.indices.tolist()
+    return Payments(batch, rule, list(map(str, indices)), [rewards[i].numpy() for i in indices])
+
+
 @torch.no_grad()
 def objective_of(estimator, batch, rule, rewards, critic):
-    paid = torch.cat([rewards[index] for index in rule.indices.tolist()]).to(rule.weights.device)
-    return estimator.objective(batch, Payments(batch, rule, paid), critic)
+    return estimator.objective(batch, payments(batch, rule, rewards), critic)
 
 
 def loss_of(trainer, objective):
@@ -44,7 +49,7 @@ def test_paying_for_all_gives_fulls_gradient(method, algo, preset, device):
     trainer, batch, rewards = proposed(method, **settings)
     gradients = []
     for estimator in (trainer.estimator, small_trainer(method="full", **settings).estimator):
-        rule = estimator.choose(batch, len(batch), 0)
+        rule = estimator.choose(batch, Allowance(len(batch)), 0)
         objective = objective_of(estimator, batch, rule, rewards, trainer.agent.critic)
         gradients.append(gradient(trainer, loss_of(trainer, objective)()))
     assert gradients[1].norm() > 0.01
@@ -148,7 +153,7 @@ def test_the_rule_minimises_the_error_under_the_papers_episode_kernel(method):
 def test_what_the_kernel_and_the_mean_network_are_fitted_to(method):
     trainer, batch, rewards = proposed(method, preset="paper", gamma=0.5, gae_lambda=0)
     estimator, rule = trainer.estimator, trainer._proposal.rule
-    paid = Payments(batch, rule, torch.cat([rewards[index] for index in rule.indices]))
+    paid = payments(batch, rule, rewards)
     estimator.chooser.fit = Mock(return_value={})
 
     def critic(states):
@@ -198,6 +203,6 @@ def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
 def test_large_batches_take_the_low_rank_covariance(rank, exact, monkeypatch):
     monkeypatch.setattr("gp_rl.pg.chooser.EXACT_STEPS", 50)
     kernel = Cauchy()
-    trainer = small_trainer(kernel=lambda columns: kernel, rank=rank, episodes=40)
+    trainer = small_trainer(method="kq-reward", kernel=lambda _: kernel, rank=rank, episodes=40)
     trainer.ask()
     assert (kernel.pairs > len(trainer._proposal.batch.states) ** 2 / 2) == exact

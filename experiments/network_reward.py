@@ -1,0 +1,107 @@
+"""The control for `posterior`'s GP: a small network fitted to as many scores, picked at random.
+
+Importing it adds the methods `network` and `network-last`. Unlike the GP, it is told whether
+the score is a sum or depends on the last state.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gp_rl.gp.features import Standardiser
+from gp_rl.networks import Descent, mlp
+from gp_rl.pg.advantages import Critic, clock, estimate_advantages
+from gp_rl.pg.batch import Batch, transitions
+from gp_rl.pg.estimators import Context, Estimator, Payments, plain_objective
+from gp_rl.pg.losses import Objective
+from gp_rl.pg.methods import METHODS
+from gp_rl.pg.pacing import Allowance, Pacer
+from gp_rl.quadrature import Rule
+
+# The best of a search on episodes recorded with a tuning seed; see docs/results.md.
+HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = (32, 32), 1e-2, 1e-3, 100, 16
+DOUBT = 0.05  # spends the budget about as early as `posterior` does
+
+
+class ScoreNetwork(nn.Module):
+    """Scores as a level plus a sum over steps, with a group lasso on the inputs."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.network = mlp([inputs, *HIDDEN, 1], nn.SiLU)
+        self.level = nn.Parameter(torch.zeros(()))
+        self.descent = Descent(self, RATE, 1.0)
+
+    def forward(self, steps: Tensor) -> Tensor:
+        return self.spread / self.length * self.network(self.standardise(steps))[:, 0]
+
+    def fit(self, episodes: list[Tensor], scores: Tensor, rng: np.random.Generator) -> None:
+        self.standardise = Standardiser(torch.cat(episodes))
+        self.spread, centre = torch.std_mean(scores)
+        self.length = float(np.mean([len(episode) for episode in episodes]))
+
+        def loss(rows: np.ndarray) -> Tensor:
+            chosen = [episodes[row] for row in rows]
+            lengths = torch.tensor([len(episode) for episode in chosen])
+            totals = torch.segment_reduce(self(torch.cat(chosen)), "sum", lengths=lengths)
+            errors = (totals + centre - scores[rows]) / self.spread + self.level
+            return errors.square().mean() + SPARSITY * self.network[0].weight.norm(dim=0).sum()
+
+        for rate_factor in (1.0, 0.1):
+            parts = (rng.permutation(len(episodes))[:MINIBATCH] for _ in range(UPDATES // 2))
+            self.descent.run(loss, parts, rate_factor)
+
+
+class NetworkReward(Estimator):
+    paces_itself = takes_scores = True
+    critic_clocks = 1
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.pacer, self.horizon = context, Pacer(), 0
+        self.states = context.policy.encoder.size
+        self.model = ScoreNetwork(
+            self.seen(torch.zeros(1, self.states + len(context.columns))).shape[1]
+        )
+        self.episodes: list[Tensor] = []
+        self.scores: list[float] = []
+
+    def seen(self, episode: Tensor) -> Tensor:
+        return episode
+
+    def rewards(self, episodes: list[Tensor]) -> Tensor:
+        return self.model(torch.cat(episodes))
+
+    def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
+        pacer = self.pacer
+        count = pacer.next(allowance, DOUBT, False) if self.scores else pacer.first(allowance)
+        return Rule(torch.arange(count), torch.ones(count).double() / max(count, 1), 0.0)
+
+    def learn(
+        self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
+    ) -> tuple[Objective, dict[str, Any]]:
+        config = self.context.learning
+        episodes = transitions(batch, self.context.policy, torch.zeros(()))
+        self.episodes += [self.seen(episodes[index]) for index in paid.indices]
+        self.scores += paid.totals.tolist()
+        self.model.fit(self.episodes, torch.tensor(self.scores), rng)
+        self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
+        inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
+        rewards = self.rewards(episodes).double()
+        estimates = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
+        return plain_objective(batch, *estimates, torch.ones_like(rewards), config, inputs), {}
+
+
+class LastStateNetwork(NetworkReward):
+    """A step earns the change in the predicted score, as in `posterior`."""
+
+    def seen(self, episode: Tensor) -> Tensor:
+        return episode[-1:, -self.states :]
+
+    def rewards(self, episodes: list[Tensor]) -> Tensor:
+        steps = torch.cat(episodes)
+        return self.model(steps[:, -self.states :]) - self.model(steps[:, : self.states])
+
+
+METHODS.update({"network": NetworkReward, "network-last": LastStateNetwork})

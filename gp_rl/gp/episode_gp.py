@@ -1,0 +1,203 @@
+"""One GP for whole-episode scores, per-step rewards, or a mix of the two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gpytorch
+import numpy as np
+import torch
+from gpytorch.distributions import MultivariateNormal
+from gpytorch.kernels import Kernel
+from linear_operator.operators import DenseLinearOperator, RootLinearOperator
+from torch import Tensor
+
+from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.linear import Contrasts, Posterior, Prior
+from gp_rl.gp.parts import Parts, smooth_kernel
+from gp_rl.gp.scores import rounded, standardise
+from gp_rl.gp.step_gp import in_float64
+from gp_rl.gp.variances import FeatureVariances, ScoreLikelihood
+from gp_rl.kernels import Columns
+
+
+class _StepEvidence(gpytorch.mlls.AddedLossTerm):
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+
+    def loss(self, *params: Any) -> Tensor:
+        return self.value
+
+
+class EpisodeGP(gpytorch.models.GP):
+    """A GP over episodes, each a tensor (T, D) of the steps (s, a, s′).
+
+    Called on episodes, it gives the distribution of their scores: in eval mode the posterior,
+    and in train mode what `ExactMarginalLogLikelihood` needs for `train_targets`.
+
+    Args:
+        episodes: some episodes of the kind to be modelled, scored or not. They set the
+            standardisation and the inducing points.
+        columns: which of the D columns are s, a and s′.
+        kernel: on standardised steps; an RBF kernel by default.
+        rank: the most inducing points.
+    """
+
+    design: Tensor  # (n, m): the observed episodes' features
+
+    def __init__(
+        self,
+        episodes: Sequence[Tensor],
+        columns: Columns,
+        kernel: Kernel | None = None,
+        rank: int = 128,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        named = sorted([*columns.state, *columns.action, *columns.next_state])
+        if named != list(range(len(columns))) or len(columns.state) != len(columns.next_state):
+            raise UserError("columns must name each column once, and as many for s′ as for s")
+        self.columns, self.rank = columns, whole_number("rank", rank)
+        episodes = self._checked(episodes)
+        self.device = episodes[0].device
+        self.kernel = in_float64(smooth_kernel(len(columns)) if kernel is None else kernel)
+        self.episodes: list[Tensor] = []
+        self.likelihood = ScoreLikelihood(self.episodes, self.device)
+        self.register_added_loss_term("step_evidence")
+        self.to(self.device)
+        self.rewards: list[np.ndarray] = []
+        self.scores = standardise([], self.device)
+        self.rebase(episodes, seed)
+        self.variances = FeatureVariances(self.parts.owners)
+
+    @property
+    def train_inputs(self) -> tuple[list[Tensor]]:
+        return (self.episodes,)
+
+    @property
+    def train_targets(self) -> Tensor:
+        return self.scores.centre + self.scores.scale * self.scores.standard
+
+    def transform_inputs(self, X: Sequence[Tensor]) -> Sequence[Tensor]:
+        """BoTorch's `fit_gpytorch_mll` calls this."""
+        return X
+
+    def _checked(self, episodes: Sequence[Tensor]) -> list[Tensor]:
+        width = len(self.columns)
+        if not len(episodes):
+            raise UserError("there must be at least one episode")
+        for index, episode in enumerate(episodes):
+            if not (isinstance(episode, Tensor) and episode.shape[1:] == (width,) and len(episode)):
+                raise UserError(f"episode {index} must be a tensor of shape (steps, {width})")
+            if not (episode.is_floating_point() and episode.isfinite().all()):
+                raise UserError(f"episode {index} must hold finite floating-point numbers")
+        return [episode.detach() for episode in episodes]
+
+    @torch.no_grad()
+    def observe(self, episodes: Sequence[Tensor], rewards: Sequence[Any]) -> None:
+        """Add episodes, each with one score or a reward for each step. The work is linear in
+        their steps, whatever was observed before."""
+        episodes = [episode.clone() for episode in self._checked(episodes)]
+        values = [
+            torch.as_tensor(r, dtype=torch.float64, device="cpu").numpy(force=True).flatten()
+            for r in rewards
+        ]
+        if len(values) != len(episodes):
+            raise UserError(f"{len(episodes)} episodes need as many rewards, not {len(values)}")
+        for index, (episode, value) in enumerate(zip(episodes, values, strict=True)):
+            if len(value) not in (1, len(episode)) or not np.isfinite(value.sum()):
+                raise UserError(f"episode {index} needs 1 or {len(episode)} finite numbers")
+
+        self._catch_up()
+        self.design = torch.cat([self.design, self.parts.design(episodes)])
+        self.episodes += episodes
+        self.rewards += values
+        before, self.scores = self.scores, standardise(self.rewards, self.device)
+        known = len(before.wild)
+        kept = before.varied and np.array_equal(before.wild, self.scores.wild[:known])
+        self._gather_contrasts(known if kept else 0)
+
+        likelihood, scores = self.likelihood, self.scores
+        likelihood.lengths = self.design.new_tensor([len(episode) for episode in self.episodes])
+        fresh = likelihood.lengths.new_zeros(len(episodes))
+        likelihood.log_factors = torch.cat([likelihood.log_factors, fresh])
+        likelihood.wild = torch.as_tensor(scores.wild, device=self.device)
+        likelihood.scale = scores.scale
+
+    @torch.no_grad()
+    def rebase(self, episodes: Sequence[Tensor], seed: int = 0) -> None:
+        """Make the features anew, to suit the observed episodes and these."""
+        reference = self.episodes + self._checked(episodes)
+        self.parts = Parts(reference, self.columns, self.kernel, self.rank, seed)
+        self._take_design(self.parts.reference_design[: len(self.episodes)])
+
+    def _take_design(self, design: Tensor) -> None:
+        self.design = design
+        self._kernel_state = {k: value.clone() for k, value in self.kernel.state_dict().items()}
+        self._gather_contrasts(0)
+
+    @torch.no_grad()
+    def _catch_up(self) -> None:
+        """Compute the stored features again if the kernel has changed."""
+        state = self.kernel.state_dict()
+        if not all(value.equal(state[name]) for name, value in self._kernel_state.items()):
+            self._take_design(self.parts.design(self.episodes) if self.episodes else self.design)
+
+    def _gather_contrasts(self, start: int) -> None:
+        if not start:
+            self._contrasts: Contrasts | None = None
+            self._contrast_unit = self.scores.scale
+        self._contrasts = self._contrasts_of(range(start, len(self.episodes)), self._contrasts)
+
+    def _contrasts_of(
+        self, indices: Sequence[int], total: Contrasts | None = None, most: int | None = None
+    ) -> Contrasts | None:
+        """`total` plus some episodes' contrasts, from at most `most` steps of each."""
+        for index in indices:
+            rewards = self.rewards[index]
+            if len(rewards) > 1 and not self.scores.wild[index]:
+                rows = slice(None, None, -(-len(rewards) // (most or len(rewards))))
+                features = self.parts.step_design(self.episodes[index][rows])
+                standard = rounded((rewards[rows] - rewards[0]) / self._contrast_unit)
+                new = Contrasts.of(features, features.new_tensor(standard))
+                total = new if total is None else total.plus(new)
+        return total
+
+    def _prior(self, contrasts: Contrasts | None) -> Prior:
+        step_noise = self.likelihood.step_noise()
+        if contrasts is not None:
+            ratio = float(rounded(self._contrast_unit / self.scores.scale))
+            gram, cross, squares, freedom = contrasts
+            contrasts = Contrasts(gram, ratio * cross, ratio**2 * squares, freedom)
+            even_step = 1 / self.likelihood.lengths.mean()  # for rewards that are all but constant
+            step_noise = step_noise * (contrasts.squares / freedom + 1e-4 * even_step**2)
+        return Prior(self.variances(self.parts.groups), contrasts, step_noise)
+
+    def weights(self) -> Posterior:
+        """The posterior of the features' weights at the present hyper-parameters."""
+        self._catch_up()
+        noise = self.likelihood.training_noise()
+        return Posterior(self._prior(self._contrasts), self.design, self.scores.standard, noise)
+
+    def log_evidence(self, indices: Sequence[int], most_steps: int | None = None) -> Tensor:
+        """That of some observed episodes in the standard unit, differentiable in the kernel.
+
+        `most_steps` thins out each episode's per-step rewards, but not its total.
+        """
+        rows = list(indices)
+        prior = self._prior(self._contrasts_of(rows, most=most_steps))
+        design = self.parts.design([self.episodes[row] for row in rows])
+        noise = self.likelihood.training_noise()[rows]
+        return Posterior(prior, design, self.scores.standard[rows], noise).log_evidence()
+
+    def forward(self, episodes: Sequence[Tensor]) -> MultivariateNormal:
+        design, scores = self.parts.design(self._checked(episodes)), self.scores
+        if self.training:
+            # p(totals, contrasts) = p(totals | contrasts) p(contrasts); the last is an added term.
+            prior = self._prior(self._contrasts_of(range(len(self.episodes))))
+            self.update_added_loss_term("step_evidence", _StepEvidence(prior.log_evidence))
+            mean, root = prior.project(design)
+            covariance = RootLinearOperator(scores.scale * root)
+        else:
+            mean, matrix = self.weights().predict(design)
+            covariance = DenseLinearOperator(scores.scale**2 * matrix)
+        return MultivariateNormal(scores.centre + scores.scale * mean, covariance)

@@ -1,0 +1,155 @@
+"""An episode GP that is kept up to date as payments come in, and what it says of a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from gp_rl.gp.averaging import Belief, average
+from gp_rl.gp.episode_gp import EpisodeGP
+from gp_rl.gp.parts import PARTS, Parts, in_groups
+from gp_rl.gp.scores import Scores
+from gp_rl.gp.support import Support
+from gp_rl.gp.variances import FREEDOM
+
+INTERVAL = (0.05, 0.95)
+REBASE_GROWTH = 1.2  # of the paid episodes or steps, so that rebasing costs linear time in all
+WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it needs fewer too
+WALK_WORK = 1.2e9  # multiplications
+FIRST_WALK_FACTOR = 2
+KERNEL_UPDATES, KERNEL_FIT_STEPS, KERNEL_FIT_CONTRASTS = 2, 16_000, 1024
+HYPERPARAMETER_RATE = 0.1
+UNEXPLAINED = 0.25  # of the scores' spread
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """A belief about some episodes' scores, in the standard unit unless a method says not."""
+
+    episodes: Sequence[Tensor]
+    parts: Parts
+    design: Tensor
+    belief: Belief
+    scores: Scores
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.design @ self.belief.mean
+
+    @cached_property
+    def root(self) -> Tensor:
+        """(N, k), of the covariance."""
+        draws = self.design @ self.belief.draws
+        return (draws - self.mean[:, None]) / draws.shape[1] ** 0.5
+
+    @cached_property
+    def noise(self) -> Tensor:
+        """(N, k)."""
+        return self.belief.noise(self.design.new_tensor([len(e) for e in self.episodes]))
+
+    def in_user_unit(self, values: Tensor) -> list[float]:
+        return (self.scores.centre + self.scores.scale * values).tolist()
+
+    def score(self, index: int, rng: np.random.Generator) -> Tensor:
+        """The prediction of what paying will show, and the ends of its 90% interval."""
+        draws, noise = self.design[index] @ self.belief.draws, self.noise[index]
+        draws = draws + noise.sqrt() * noise.new_tensor(rng.standard_t(FREEDOM, (8, len(draws))))
+        return torch.cat([self.mean[index, None], draws.quantile(draws.new_tensor(INTERVAL))])
+
+    def expected_score(self, rng: np.random.Generator) -> Tensor:
+        """The same for the mean score of the policy that made the episodes."""
+        draws = self.design @ self.belief.draws
+        # What the model calls noise may be a bias of this policy's episodes, so half of it stays.
+        variance = draws.var(0, correction=0) / max(len(draws) - 1, 1) + self.noise.mean(0) / 4
+        errors = draws.new_tensor(rng.standard_normal((8, len(variance))))
+        draws = draws.mean(0) + variance.sqrt() * errors
+        return torch.cat([self.mean.mean()[None], draws.quantile(draws.new_tensor(INTERVAL))])
+
+    def step_rewards(self) -> Tensor:
+        """(S,): the posterior mean, shared out among the steps."""
+        return self.parts.credit(self.episodes, self.belief.mean[:, None])[:, 0]
+
+
+class RewardModel:
+    def __init__(self, gp: EpisodeGP, network_rate: float, seed: int) -> None:
+        self.gp = gp
+        self.belief = average(gp, WALK_STEPS[0], seed)
+        self.support: Support | None = None
+        self._based_on = np.zeros(2)
+        kernels = [module for module in gp.kernel.modules() if isinstance(module, Kernel)]
+        own = [value for kernel in kernels for value in kernel.parameters(recurse=False)]
+        network = [value for value in gp.kernel.parameters() if all(value is not p for p in own)]
+        groups: list[dict[str, Any]] = [
+            {"params": list(dict.fromkeys(own)), "lr": HYPERPARAMETER_RATE},
+            {"params": network, "lr": network_rate},
+        ]
+        self._optimizer = torch.optim.Adam(groups)
+
+    def forecast(self, episodes: Sequence[Tensor], earlier: Forecast | None = None) -> Forecast:
+        """An `earlier` forecast of the same episodes may save computing their features."""
+        parts = self.gp.parts
+        design = earlier.design if earlier and earlier.parts is parts else parts.design(episodes)
+        return Forecast(episodes, parts, design, self.belief, self.gp.scores)
+
+    def part_shares(self) -> dict[str, float]:
+        """Each part's share in the variance of the paid scores' fit; all 0 if that is flat."""
+        terms = (self.gp.design * self.belief.mean).split(self.gp.parts.sizes, 1)
+        variances = torch.stack([part.sum(1).var(correction=0) for part in terms[: len(PARTS)]])
+        return dict(zip(PARTS, (variances / variances.sum()).nan_to_num().tolist(), strict=True))
+
+    def excess(self, episodes: Sequence[Tensor]) -> Tensor:
+        """(S,): how far each step lies outside the scored episodes that the model explains."""
+        assert self.support is not None
+        return torch.cat([self.support.excess(torch.cat(list(g))) for g in in_groups(episodes)])
+
+    def learn(
+        self,
+        paid: Sequence[Tensor],
+        rewards: Sequence[np.ndarray],
+        batch: Sequence[Tensor],
+        seed: int,
+    ) -> None:
+        """Condition on the payments. `batch` shows where the policy goes at present."""
+        gp, first = self.gp, not self.gp.episodes
+        gp.observe(paid, rewards)
+        size = np.array([len(gp.episodes), sum(map(len, gp.episodes))])
+        if (size >= REBASE_GROWTH * self._based_on).any():
+            if not first:
+                self._fit_kernel(np.random.default_rng(seed))
+                gp.rebase(batch, seed)
+            self._based_on = size
+
+        by_step = any(len(reward) > 1 for reward in gp.rewards)
+        work = len(gp.design) * gp.design.numel() + by_step * gp.parts.step_size**3
+        steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
+        self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
+
+        # A score that is put down to noise has taught nothing about where its episode went.
+        misfit = (gp.scores.standard - gp.design @ self.belief.mean).abs()
+        doubted = (misfit > misfit.median().mul(6).clamp(min=UNEXPLAINED)) | gp.likelihood.wild
+        trusted = [e for e, doubt in zip(gp.episodes, doubted.tolist(), strict=True) if not doubt]
+        self.support = Support(trusted, gp.columns, seed)
+
+    def _fit_kernel(self, rng: np.random.Generator) -> None:
+        """Climb the marginal likelihood of random subsets that have a bounded number of steps."""
+        gp = self.gp
+        parameters = [value for value in gp.kernel.parameters() if value.requires_grad]
+        lengths = np.array([len(episode) for episode in gp.episodes])
+        for _ in range(KERNEL_UPDATES if parameters else 0):
+            order = rng.permutation(len(lengths))[:256]
+            chosen = order[: max((lengths[order].cumsum() <= KERNEL_FIT_STEPS).sum(), 4)]
+            self._optimizer.zero_grad()
+            with torch.enable_grad():
+                value = gp.log_evidence(
+                    chosen.tolist(), max(KERNEL_FIT_CONTRASTS // len(chosen), 2)
+                )
+                for _, module, prior, closure, _ in gp.kernel.named_priors():
+                    value = value + prior.log_prob(closure(module)).sum()
+                (-value).backward(inputs=parameters)
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            self._optimizer.step()

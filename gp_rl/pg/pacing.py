@@ -1,0 +1,52 @@
+"""How many episodes an iteration pays for."""
+
+import math
+from typing import NamedTuple
+
+FIRST = 8  # payments before anything is known, if the budget is ample
+FEWEST_FIRST, FIRST_SHARE = 3, 1 / 8  # of a small budget
+OPEN_RATE = 2.0  # payments an iteration at ordinary doubt, without a budget or a planned end
+HIGHEST_RATE = 8.0
+CATCH_UP = 2.0  # what was saved early is not burnt at the end: at most this times the first rate
+ORDINARY_DOUBT, NO_DOUBT = 0.02, 0.003
+MOST_URGENCY = 2.0
+ALARM_URGENCY = 1.5
+AUDIT_RATE = 0.1  # a model that is sure may still be wrong, and only a payment can show it
+
+
+class Allowance(NamedTuple):
+    """What the plan lets an iteration pay for."""
+
+    most: int
+    auto: bool = False  # the method may pay for fewer
+    budget_left: float = math.inf
+    iterations_left: float = math.inf
+
+    @property
+    def even_rate(self) -> float:
+        if math.inf in (self.budget_left, self.iterations_left):
+            return OPEN_RATE
+        return self.budget_left / self.iterations_left
+
+
+class Pacer:
+    """`--paid auto`: an even share of the budget that is left, times how urgent a payment is."""
+
+    def __init__(self) -> None:
+        self.owed, self.highest_rate = 0.0, HIGHEST_RATE
+
+    def first(self, allowance: Allowance) -> int:
+        self.highest_rate = min(CATCH_UP * allowance.even_rate, HIGHEST_RATE)
+        count = min(FIRST, max(FIRST_SHARE * allowance.budget_left, FEWEST_FIRST))
+        return min(math.ceil(count), allowance.most)
+
+    def next(self, allowance: Allowance, doubt: float, alarmed: bool) -> int:
+        """`doubt` is the unknown share of the differences between episodes, from 0 to 1."""
+        rate = min(allowance.even_rate, self.highest_rate)
+        urgency = min(math.sqrt(doubt / ORDINARY_DOUBT), MOST_URGENCY) * (doubt > NO_DOUBT)
+        self.owed += max(rate * (urgency + ALARM_URGENCY * alarmed), min(rate, AUDIT_RATE))
+        # An alarm pays at once, and later iterations make up for it.
+        count = math.ceil(self.owed) if alarmed else int(self.owed + 1e-9)
+        count = max(min(count, allowance.most), 0)
+        self.owed = min(self.owed - count, 1.0)
+        return count

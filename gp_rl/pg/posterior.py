@@ -1,0 +1,155 @@
+"""`posterior`: the mean of a GP on every payment so far is the reward of all episodes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_rl.errors import look_up
+from gp_rl.gp.episode_gp import EpisodeGP
+from gp_rl.gp.parts import smooth_kernel
+from gp_rl.gp.reward_model import RewardModel
+from gp_rl.gp.scores import rounded
+from gp_rl.gp.support import NEW_GROUND
+from gp_rl.kernels import Columns
+from gp_rl.pg.advantages import Critic, advantages_and_targets, clock, estimate_advantages
+from gp_rl.pg.batch import Batch, transitions
+from gp_rl.pg.chooser import checked_gp
+from gp_rl.pg.config import Learning
+from gp_rl.pg.estimators import Context, Estimator, Payments, plain_objective
+from gp_rl.pg.losses import Objective
+from gp_rl.pg.pacing import Allowance, Pacer
+from gp_rl.pg.trust import Champion, TrackRecord
+from gp_rl.quadrature import SELECTORS, Rule, select
+from gp_rl.quadrature.variance import reduce_variance
+
+LEASH = 1.5  # standard deviations past the scored steps that go unpunished while checks can come
+PENALTY = 8.0  # deviations of the reward for each deviation past the leash
+NEW_SHARE = 0.05  # this share of the steps on new ground calls for a payment
+WHOLE_SHARE = 0.3  # of the scores' variance, from which on γ is 1
+WHOLE_LAMBDA = 0.6  # how far λ then moves towards 1: the critic cannot see an episode's past
+WHOLE_SMOOTHING = 0.15  # an iteration, so that the critic can follow
+NEGLIGIBLE = 0.02  # differences between episodes, in units of all scores' spread
+
+
+class PosteriorReward(Estimator):
+    paces_itself = True
+    takes_scores = True
+    critic_clocks = 1
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.selector = context, context.surrogate.selector or "variance"
+        look_up("selector", self.selector, {"variance": None, **SELECTORS})
+        state, action = context.columns.state, context.columns.action
+        self.columns = Columns(state, action, range(action.stop, action.stop + len(state)))
+        factory = (lambda c: smooth_kernel(len(c))) if context.kernel is None else context.kernel
+        self.kernel = checked_gp(factory, self.columns, context.device).covar_module
+        self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
+        self.horizon = 0  # the longest episode that was cut short
+        self.whole_share = 0.0
+        self.scored = False  # whether any payment was one score
+        self.unit: float | None = None  # of the rewards that the agent gets
+        self.origin: Tensor | None = None
+
+    def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
+        episodes = self._episodes(batch, seed)
+        self.forecast = forecast = self.model.forecast(episodes)
+        # The update depends on how episodes differ, not on the level that they share.
+        differences = forecast.root - forecast.root.mean(0)
+        unknown = differences.square().sum(1).mean()
+        self.doubt = float(unknown / (unknown + forecast.mean.var(correction=0) + NEGLIGIBLE**2))
+
+        count, stray = allowance.most, self._stray(batch)
+        if allowance.auto and not self.model.gp.episodes:
+            count = self.pacer.first(allowance)
+        elif allowance.auto:
+            doubt = self.doubt if forecast.scores.varied else 1.0
+            count = self.pacer.next(allowance, doubt, self.record.surprised or stray is not None)
+        self.leash = LEASH if allowance.budget_left > count else 0.0
+
+        noise = forecast.noise.quantile(0.5, dim=1)
+        if self.selector == "variance" or not count:
+            picks = reduce_variance(differences, forecast.root, noise, count, stray)
+        else:
+            covariance = forecast.root @ forecast.root.mT + noise.diag()
+            picks = select(covariance, count, self.selector, seed).indices.tolist()
+        indices = torch.tensor(sorted(picks), dtype=torch.long, device=noise.device)
+        if self.model.gp.episodes:
+            self.record.predict(forecast, indices.tolist(), np.random.default_rng(seed))
+        return Rule(indices, noise.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt()))
+
+    def _episodes(self, batch: Batch, seed: int) -> list[Tensor]:
+        """The batch as the GP takes it. The first one also sets the GP up."""
+        policy, surrogate, first = self.context.policy, self.context.surrogate, self.origin is None
+        if self.origin is None:
+            self.origin = policy.scaler.mean.clone()
+        episodes = transitions(batch, policy, self.origin)
+        if first:
+            gp = EpisodeGP(episodes, self.columns, self.kernel, surrogate.rank or 1024, seed)
+            self.model = RewardModel(gp, surrogate.kernel_rate, seed)
+        return episodes
+
+    def _stray(self, batch: Batch) -> int | None:
+        """The episode that went farthest from all scored ones, if the batch is on new ground."""
+        if self.model.support is None:
+            return None
+        self.excess = self.model.excess(self.forecast.episodes)
+        if (self.excess > NEW_GROUND).double().mean() <= NEW_SHARE:
+            return None
+        return int(torch.segment_reduce(self.excess, "sum", lengths=batch.lengths).argmax())
+
+    def learn(
+        self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
+    ) -> tuple[Objective, dict[str, Any]]:
+        episodes, model = self.forecast.episodes, self.model
+        metrics = {"doubt": self.doubt, **self.record.check(paid)}
+        if paid.results:
+            chosen = [episodes[index] for index in paid.indices]
+            model.learn(chosen, paid.results, episodes, int(rng.integers(2**31)))
+            self.forecast, self.excess = (
+                model.forecast(episodes, self.forecast),
+                model.excess(episodes),
+            )
+            self.scored |= paid.has_scores
+        scores, rewards = model.gp.scores, self.forecast.step_rewards()
+        spread = rewards.std(correction=0).hypot(1 / model.gp.likelihood.lengths.mean())
+        fine = PENALTY * spread
+        metrics |= self.champion.challenge(model, self.forecast, self.excess, float(fine), rng)
+        metrics["parts"] = shares = model.part_shares()
+        self.whole_share += WHOLE_SMOOTHING * (shares["whole"] - self.whole_share)
+        metrics["unscored_ground"] = float((self.excess > NEW_GROUND).double().mean())
+
+        rewards = rewards - fine * (self.excess - self.leash).clamp(min=0)
+        if self.unit is None and scores.varied:
+            self.unit = scores.scale
+        rewards = rewards * float(rounded(scores.scale / (self.unit or scores.scale)))
+        return self.objective(batch, rewards, critic), metrics
+
+    def objective(self, batch: Batch, rewards: Tensor, critic: Critic) -> Objective:
+        """A score ends with its episode. Per-step rewards go on past a time limit."""
+        config, everyone = self.context.learning, torch.full_like(rewards, 1 / len(batch))
+        if self.scored:
+            config = self._less_discounted(config)
+            self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
+        inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
+        if self.scored:
+            estimates = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
+        else:
+            estimates = advantages_and_targets(
+                batch, rewards, lambda s: critic(torch.nn.functional.pad(s, (0, 1))), config
+            )
+        return plain_objective(batch, *estimates, everyone, config, inputs)
+
+    def _less_discounted(self, config: Learning) -> Learning:
+        """Discounting the increments of a score on the whole episode asks for a different one.
+
+        For the other parts it only prefers sooner to later, and makes learning much faster.
+        """
+        degree = min(self.whole_share / WHOLE_SHARE, 1.0)
+        return replace(
+            config,
+            gamma=1 - (1 - config.gamma) * (1 - degree),
+            gae_lambda=1 - (1 - config.gae_lambda) * (1 - WHOLE_LAMBDA * degree),
+        )

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+import torch
+
+from gp_rl import Columns, EpisodeGP
+from gp_rl.gp.parts import PARTS
+from gp_rl.gp.reward_model import RewardModel
+from gp_rl.gp.scores import standardise
+from gp_rl.gp.support import NEW_GROUND, Support
+from tests.gp.walks import COLUMNS, after, walks
+
+SCORES = {
+    "sum": lambda e: after(e)[:, 0].sin().sum(),
+    "mean": lambda e: after(e)[:, 1].abs().mean(),
+    "last": lambda e: -(after(e)[-1, 0] - 0.5).abs(),
+    "whole": lambda e: after(e)[:, 1].max() - after(e)[:, 0].std(correction=0),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def taught(episodes, scores):
+    model = RewardModel(EpisodeGP(episodes, COLUMNS, rank=32), 1e-3, 0)
+    for start in range(0, len(episodes), 20):
+        part = slice(start, start + 20)
+        model.learn(episodes[part], [np.asarray(s) for s in scores[part]], episodes, start)
+    return model
+
+
+def explained(model, episodes, score):
+    forecast, truth = model.forecast(episodes), np.array([score(e).item() for e in episodes])
+    return 1 - np.mean(np.square(forecast.in_user_unit(forecast.mean) - truth)) / truth.var()
+
+
+@pytest.mark.parametrize("kind", PARTS)
+def test_the_evidence_finds_the_kind_of_score(kind, device):
+    score, paid, new = SCORES[kind], walks(60, device=device), walks(100, seed=1, device=device)
+    model = taught(paid, [score(e).item() for e in paid])
+    assert explained(model, new, score) > 0.95
+    terms = model.gp.parts.design(new) * model.belief.mean
+    spreads = [part.sum(1).std().item() for part in terms.split(model.gp.parts.sizes, 1)]
+    assert PARTS[np.argmax(spreads)] == kind
+
+
+def test_the_reward_of_each_step_is_recovered_from_sums_alone():
+    paid, new = walks(60), walks(20, seed=1)
+    model = taught(paid, [SCORES["sum"](e).item() for e in paid])
+    errors = model.gp.scores.scale * model.forecast(new).step_rewards() - torch.cat(new)[:, 3].sin()
+    assert errors.abs().mean() < 0.05
+
+
+def test_the_steps_credit_adds_up_to_the_score_whatever_the_weights():
+    episodes = walks(12)
+    for episode in episodes:
+        episode[0, :2] = 0  # one start, so that g(s₀) is part of the constant
+    parts = EpisodeGP(episodes, COLUMNS).parts
+    weights = torch.randn(sum(parts.sizes), 3).double()
+    credit = parts.credit(episodes, weights).split([len(e) for e in episodes])
+    gaps = torch.stack([steps.sum(0) for steps in credit]) - parts.design(episodes) @ weights
+    assert gaps.std(0).max() < 1e-4 < 0.1 < (parts.design(episodes) @ weights).std(0).min()
+
+
+def test_intervals_cover_about_nine_in_ten_noisy_scores():
+    rng, episodes = np.random.default_rng(0), walks(460)
+    scores = [SCORES["sum"](e).item() + rng.normal(0, 0.7) for e in episodes]
+    forecast = taught(episodes[:60], scores[:60]).forecast(episodes[60:])
+    bounds = np.array([forecast.in_user_unit(forecast.score(i, rng)) for i in range(400)])
+    assert 0.84 < np.mean((bounds[:, 1] < scores[60:]) & (scores[60:] < bounds[:, 2])) < 0.97
+
+
+@pytest.mark.parametrize("wild", [30.0, -1e9, 1e300])
+@pytest.mark.parametrize("by_step", [False, True])
+def test_one_wild_score_leaves_the_predictions_sound(wild, by_step):
+    paid = walks(40)
+    rewards = [after(e)[:, 0].sin().numpy() for e in paid]
+    rewards[25][0] += wild
+    model = taught(paid, rewards if by_step else [r.sum() for r in rewards])
+    assert explained(model, walks(100, seed=1), SCORES["sum"]) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("totals", "wild"),
+    [
+        ([1, 2, 3, 4, 5, 1e3], [5]),
+        ([1, 2, 3, 4, 5, 1e3, 990], []),  # a second success bears the first out
+        ([0, 0, 0, 0, 0, 1], []),
+        ([*range(30), -1e9, -1e9], [30, 31]),
+        ([1, 2, 1e3], []),
+    ],
+)
+def test_which_scores_are_wild(totals, wild):
+    scores = standardise([np.array([total], float) for total in totals], torch.device("cpu"))
+    assert np.flatnonzero(scores.wild).tolist() == wild
+
+
+def test_the_support_has_an_edge_and_a_hole():
+    angles = torch.rand(3000, 1) * 2 * torch.pi
+    ring = torch.cat([angles.cos(), angles.sin()], 1) * (1 + 0.3 * torch.rand(3000, 1))
+    steps = torch.cat([ring, torch.rand(3000, 1), ring], 1)
+    support = Support(steps[:2000].split(100), COLUMNS, 0)
+    assert support.excess(steps[2000:]).max() < NEW_GROUND
+    strays = torch.tensor([[0, 0, 0.5, 0, 0], [0, 0, 0.5, 2.5, 0], [1, 0, 1.5, 1, 0]])
+    assert (support.excess(strays) > 0.8).all()
+
+
+@pytest.mark.parametrize("states", [200, 3000])
+def test_wide_states_do_not_multiply_the_features(states):
+    columns = Columns(range(states), range(states, states + 1), range(states + 1, 2 * states + 1))
+    episodes = list(torch.randn(6, 4, len(columns)))
+    model = RewardModel(EpisodeGP(episodes, columns), 1e-3, 0)
+    model.learn(episodes, [e[:, states].sum().numpy() for e in episodes], episodes, 0)
+    assert model.gp.design.shape[1] < 5000
+    assert model.forecast(episodes).step_rewards().isfinite().all()
