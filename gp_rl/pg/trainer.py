@@ -4,10 +4,9 @@ import math
 import os
 import time
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,13 +14,14 @@ import torch
 from gp_rl.envs.making import EnvSource, make_simulator
 from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
-from gp_rl.episodes import Episode, Episodes, Observations, map_observations
+from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, look_up, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.networks import seeded
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.batch import Batch, flat_observations, make_batch
 from gp_rl.pg.config import Plan, configure
+from gp_rl.pg.controller import Controller, Metrics
 from gp_rl.pg.estimators import Context, Payments
 from gp_rl.pg.losses import ALGORITHMS
 from gp_rl.pg.methods import METHODS
@@ -36,10 +36,8 @@ from gp_rl.pg.setup import (
 )
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.calling import RewardFunction, call_reward
-from gp_rl.rewards.ledger import Ledger, checked_result
+from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import BEST_POLICY, RunFolder
-
-Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +50,7 @@ class Proposal:
     seconds: float
 
 
-class Best(NamedTuple):
-    """The iteration that the best policy acted in, and its return with a 90% interval."""
-
-    iteration: int
-    estimate: float
-    low: float
-    high: float
-
-
-class Trainer:
+class Trainer(Controller):
     """Trains a policy while paying for the rewards of only a few episodes.
 
     Args:
@@ -106,23 +95,21 @@ class Trainer:
         if self.folder:
             self.folder.check_unused()
 
-        self.simulator = make_simulator(env, self.plan.episodes)
-        encoder = ObservationEncoder(self.simulator.observation_space)
-        actions = actions_of(self.simulator.action_space)
+        simulator = make_simulator(env, self.plan.episodes)
+        encoder = ObservationEncoder(simulator.observation_space)
+        actions = actions_of(simulator.action_space)
         with seeded(self._seed(Stream.AGENT, 0)):
-            self.policy = Policy(encoder, actions, self.learning).to(self.device)
+            policy = Policy(encoder, actions, self.learning).to(self.device)
+            super().__init__(simulator, policy, self.plan)
             self.agent = Agent(
                 self.policy, ALGORITHMS[algo], self.learning, estimator.critic_clocks
             )
         with seeded(self._seed(Stream.ESTIMATOR, 0)):
             self.estimator = estimator(Context(kernel, self.policy, self.learning, self.surrogate))
 
-        self._best_policy = deepcopy(self.policy)
-        self.metrics: list[Metrics] = []
         self.last_episodes: Episodes | None = None
         self._proposal: Proposal | None = None
         self._own_rewards: dict[str, np.ndarray] = {}
-        self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT, 0))
         self._loaded = False
 
     def learn(self, iterations: int, callback: Callable[[Metrics], None] | None = None) -> Self:
@@ -169,13 +156,6 @@ class Trainer:
     def tell(self, episode_id: str, score: Any) -> None:
         """Record one score, or one reward a step. The next `ask` or `learn` uses it."""
         self.ledger.tell(episode_id, score)
-
-    @property
-    def best(self) -> Best | None:
-        """What is known of the policy that `best=True` selects. Only `posterior` keeps one."""
-        names = "best_iteration", "best_return", "best_low", "best_high"
-        last = self.metrics[-1] if self.metrics else {}
-        return Best(*(last[name] for name in names)) if last.keys() >= set(names) else None
 
     @torch.no_grad()
     def _propose(self) -> None:
@@ -250,46 +230,6 @@ class Trainer:
                 self.folder.save_policy(self._best_policy.state_dict(), BEST_POLICY)
             self.folder.log(self.metrics[-1])
 
-    def predict(
-        self,
-        observation: Observations,
-        deterministic: bool = True,
-        *,
-        best: bool = False,
-        state: None = None,
-        episode_start: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, None]:
-        """The action for one observation or a batch of them, as in Stable-Baselines3."""
-        is_batch = self.policy.encoder.is_batch(observation)
-        if not is_batch:
-            observation = map_observations(lambda array: np.asarray(array)[None], observation)
-        rng = None if deterministic else self._predict_rng
-        _, actions = self._acting(best).act(observation, rng)
-        return actions if is_batch else actions[0], None
-
-    def evaluate(
-        self,
-        episodes: int = 10,
-        reward: RewardFunction | None = None,
-        deterministic: bool = True,
-        seed: int = 0,
-        best: bool = False,
-    ) -> np.ndarray:
-        """The returns of fresh episodes, by the environment's own reward.
-
-        Only a `reward` passed here is called, once an episode and outside the budget.
-        """
-        count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-        noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
-        rng = None if deterministic else np.random.default_rng(noise_seed)
-        act = partial(self._acting(best).act, rng=rng)
-        ids = [f"eval-{seed}-{i}" for i in range(count)]
-        rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
-        if reward is not None:
-            chosen = (rolled[index] for index in range(count))
-            rewards = [checked_result(e.id, len(e), call_reward(reward, e)) for e in chosen]
-        return np.array([steps.sum() for steps in rewards])
-
     @classmethod
     def load(
         cls,
@@ -317,15 +257,6 @@ class Trainer:
             raise UserError(f"the policy in {folder.path} does not fit: {error}") from error
         trainer.sources = {key: config.get(key) for key in trainer.sources}
         return trainer
-
-    def close(self) -> None:
-        """Close the environments."""
-        self.simulator.close()
-
-    def _acting(self, best: bool) -> Policy:
-        if best and not self.best:
-            raise UserError("only a `posterior` run with a finished iteration has a best policy")
-        return self._best_policy if best else self.policy
 
     def _reward_function(self) -> RewardFunction:
         return self.reward if callable(self.reward) else lambda e: self._own_rewards[e.id]

@@ -1,0 +1,92 @@
+"""What a run offers once it has a policy: actions and evaluations, by the last or the best."""
+
+from copy import deepcopy
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gp_rl.envs.rollout import roll_out
+from gp_rl.envs.simulators import Simulator
+from gp_rl.episodes import Observations, map_observations
+from gp_rl.errors import UserError, whole_number
+from gp_rl.pg.config import Plan
+from gp_rl.pg.policy import Policy
+from gp_rl.pg.setup import Stream, derive_seeds
+from gp_rl.rewards.calling import RewardFunction, call_reward
+from gp_rl.rewards.ledger import checked_result
+
+Metrics = dict[str, Any]
+
+
+class Best(NamedTuple):
+    """The iteration that the best policy acted in, and its return with a 90% interval."""
+
+    iteration: int
+    estimate: float
+    low: float
+    high: float
+
+
+class Controller:
+    def __init__(self, simulator: Simulator, policy: Policy, plan: Plan) -> None:
+        self.simulator, self.policy, self.plan = simulator, policy, plan
+        self.metrics: list[Metrics] = []
+        self._best_policy = deepcopy(policy)
+        self._predict_rng = np.random.default_rng(derive_seeds(plan.seed, Stream.PREDICT)[0])
+
+    @property
+    def best(self) -> Best | None:
+        """What is known of the policy that `best=True` selects. Only `posterior` keeps one."""
+        names = "best_iteration", "best_return", "best_low", "best_high"
+        last = self.metrics[-1] if self.metrics else {}
+        return Best(*(last[name] for name in names)) if last.keys() >= set(names) else None
+
+    def predict(
+        self,
+        observation: Observations,
+        deterministic: bool = True,
+        *,
+        best: bool = False,
+        state: None = None,
+        episode_start: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation or a batch of them, as in Stable-Baselines3."""
+        is_batch = self.policy.encoder.is_batch(observation)
+        if not is_batch:
+            observation = map_observations(lambda array: np.asarray(array)[None], observation)
+        rng = None if deterministic else self._predict_rng
+        _, actions = self._acting(best).act(observation, rng)
+        return actions if is_batch else actions[0], None
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        reward: RewardFunction | None = None,
+        deterministic: bool = True,
+        seed: int = 0,
+        best: bool = False,
+    ) -> np.ndarray:
+        """The returns of fresh episodes, by the environment's own reward.
+
+        Only a `reward` passed here is called, once an episode and outside the budget.
+        """
+        count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
+        noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
+        rng = None if deterministic else np.random.default_rng(noise_seed)
+        act = partial(self._acting(best).act, rng=rng)
+        ids = [f"eval-{seed}-{i}" for i in range(count)]
+        rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
+        if reward is not None:
+            chosen = (rolled[index] for index in range(count))
+            rewards = [checked_result(e.id, len(e), call_reward(reward, e)) for e in chosen]
+        return np.array([steps.sum() for steps in rewards])
+
+    def close(self) -> None:
+        """Close the environments."""
+        self.simulator.close()
+
+    def _acting(self, best: bool) -> Policy:
+        if best and not self.best:
+            raise UserError("only a `posterior` run with a finished iteration has a best policy")
+        return self._best_policy if best else self.policy
