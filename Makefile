@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test lint
 
 demo: $(INSTALLED)
-	$(BIN)/gp-rl train InvertedDoublePendulum-v5 --iterations 50 --device cpu
+	$(BIN)/gp-rl train InvertedDoublePendulum-v5 --feedback episode --budget 100 --iterations 50 --device cpu
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q

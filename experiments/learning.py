@@ -1,6 +1,6 @@
 """Learning curves on the default settings: the figures of docs/results.md.
 
-    python experiments/learning.py baselines comparison
+    python experiments/learning.py scores hard baselines comparison
 
 Each run takes one thread. Its curve goes into experiments/results/ as soon as it ends, and
 runs that are there already are skipped: delete a file to measure it again.
@@ -19,12 +19,12 @@ from typing import Any
 import network_reward  # noqa: F401 (adds its methods)
 import numpy as np
 from hard_rewards import HARD_REWARDS, HardReward
+from reports import REFERENCE, Run, draw_side_by_side, print_table
 
 import gp_rl
-from gp_rl.runs.plots import Curve, curve, draw
+from gp_rl.runs.plots import curve, draw
 
 HERE = Path(__file__).parent
-LAST = 10  # iterations in a run's final return
 
 CHEETAH = {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80}
 PAPER_TASKS = [
@@ -126,10 +126,16 @@ def trust(trainer: gp_rl.Trainer, true_returns: list[float]) -> dict[str, Any]:
 
 
 def read(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    lines = path.read_text().splitlines() if path.exists() else []
+    return sorted(map(json.loads, lines), key=lambda run: run["seed"])
 
 
-def run_missing(suite: str, path: Path, workers: int) -> None:
+def results_of(suite: str) -> Path:
+    return HERE / "results" / f"{suite}.jsonl"
+
+
+def run_missing(suite: str, workers: int) -> None:
+    path = results_of(suite)
     done = {(run["arm"], run["seed"]) for run in read(path)}
     with ProcessPoolExecutor(workers, mp_context=get_context("spawn")) as pool:
         jobs = [
@@ -143,22 +149,21 @@ def run_missing(suite: str, path: Path, workers: int) -> None:
                 print(json.dumps(job.result(), separators=(",", ":")), file=file)
 
 
-def report(suite: str, path: Path) -> None:
-    runs = sorted(read(path), key=lambda run: run["seed"])
-    panels: dict[str, dict[str, list[Curve]]] = defaultdict(dict)
-    print("| run | paid episodes | steps | mean | deviation | each seed |\n" + "|---" * 6 + "|")
+def report(suite: str) -> None:
+    """Print the suite's table and draw its figure in docs/."""
+    runs = read(results_of(suite))
+    tasks: dict[str, dict[str, list[Run]]] = defaultdict(dict)
     for arm, settings in SUITES[suite].items():
-        seeds = [run for run in runs if run["arm"] == arm]
         cut = f", cut to {settings['horizon']} steps" if "horizon" in settings else ""
-        panels[settings["env"] + cut][arm] = seeds
-        finals = [np.mean(run["return"][-LAST:]) for run in seeds]
-        paid = np.mean([run["paid_episodes"][-1] for run in seeds])
-        steps = np.mean([run["env_steps"] for run in seeds])
-        print(
-            f"| {arm} | {paid:,.0f} | {steps / 1e6:.2f}M | {np.mean(finals):,.0f} "
-            f"| {np.std(finals, ddof=1):,.0f} | {'; '.join(f'{x:,.0f}' for x in finals)} |"
-        )
-    draw(panels, HERE.parent / "docs" / f"{suite}.png")
+        task = settings.get("task") or settings["env"] + cut
+        tasks[task][arm.removeprefix(f"{task}: ")] = [run for run in runs if run["arm"] == arm]
+    if suite == "scores":  # `full` has been run on two more of these tasks
+        for run in read(results_of("baselines")):
+            if (task := run["arm"].removeprefix("full ppo on ")) in tasks:
+                tasks[task].setdefault(REFERENCE, []).append(run)
+    print_table(tasks)
+    path = HERE.parent / "docs" / f"{suite}.png"
+    (draw_side_by_side if suite in ("scores", "hard") else draw)(tasks, path)
 
 
 if __name__ == "__main__":
@@ -169,6 +174,5 @@ if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the workers
     (HERE / "results").mkdir(exist_ok=True)
     for name in arguments.suites:
-        results = HERE / "results" / f"{name}.jsonl"
-        run_missing(name, results, arguments.workers)
-        report(name, results)
+        run_missing(name, arguments.workers)
+        report(name)

@@ -21,7 +21,7 @@ from gp_rl.pg.pacing import Allowance, Pacer
 from gp_rl.quadrature import Rule
 
 # The best of a search on episodes recorded with a tuning seed; see docs/results.md.
-HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = (32, 32), 1e-2, 1e-3, 100, 16
+HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = (32, 32), 3e-2, 1e-2, 100, 16
 DOUBT = 0.05  # spends the budget about as early as `posterior` does
 
 

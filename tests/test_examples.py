@@ -14,7 +14,9 @@ def test_the_episode_score_gp_predicts_unpaid_scores(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/covariance.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/training.md", "docs/posterior.md", "docs/covariance.md"]
+)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

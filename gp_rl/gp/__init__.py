@@ -1,1 +1,1 @@
-"""Gaussian processes over single steps, and their fitting."""
+"""Gaussian processes over steps and over episodes, and their fitting."""

@@ -19,7 +19,7 @@ WARP = 2.5  # standard deviations; the curves' resolution halves here
 HARMONICS = 12
 HALF_ORDER = 2  # the harmonic that has half the amplitude
 CURVE_FEATURES = 768  # wide inputs share these, and so get fewer harmonics each
-MAX_INPUTS = 1024  # wider inputs, such as images, are left to the kernel
+MAX_INPUTS = 2048  # wider inputs, such as images, are left to the kernel
 
 
 class Standardiser:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.features import Standardiser
+from gp_rl.gp.features import MAX_INPUTS, Standardiser
 from gp_rl.gp.parts import sample_steps
 from gp_rl.kernels import Columns
 
@@ -20,6 +20,16 @@ CANDIDATES = 4096
 CHUNK = 4096
 
 
+def _yardstick(sample: Tensor) -> Standardiser:
+    """A rare category or a rarely lit pixel has a tiny deviation, yet is no long way off."""
+    standardise, (low, high) = Standardiser(sample), sample.aminmax(dim=0)
+    two_valued = ((sample == low) | (sample == high)).all(0) & (low < high)
+    standardise.spread = torch.where(two_valued, high - low, standardise.spread)
+    if sample.shape[1] > MAX_INPUTS // 2:
+        standardise.spread = standardise.spread.max()
+    return standardise
+
+
 class Support:
     """The box around the steps of `episodes`, less the holes between their next states."""
 
@@ -27,7 +37,7 @@ class Support:
         self.boxed = [*columns.action, *columns.next_state]
         self.actions = len(columns.action)
         sample = sample_steps(episodes, CANDIDATES, np.random.default_rng(seed))[:, self.boxed]
-        self.standardise = Standardiser(sample)
+        self.standardise = _yardstick(sample)
         ends = torch.stack([end for episode in episodes for end in episode.aminmax(dim=0)])
         self.low, self.high = self.standardise(ends[:, self.boxed]).aminmax(dim=0)
 

@@ -33,7 +33,7 @@ def checked_gp(kernel: KernelFactory, columns: Columns, device: torch.device) ->
 class Chooser:
     def __init__(self, context: Context) -> None:
         config, learning = context.surrogate, context.learning
-        self.selector = config.selector or "recombination"
+        self.selector = str(config.selector)
         look_up("selector", self.selector, SELECTORS)
         kernel = (lambda c: DeepKernel(len(c))) if context.kernel is None else context.kernel
         self.gp = checked_gp(kernel, context.columns, context.device)

@@ -60,6 +60,7 @@ class Estimator(ABC):
     pays_for_all = False
     paces_itself = False  # it takes `paid="auto"`, and trains on when it pays for nothing
     takes_scores = False
+    default_selector = "recombination"
     critic_clocks = 0  # inputs of the critic beside the state
 
     @abstractmethod

@@ -11,7 +11,7 @@ from gp_rl.errors import look_up
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.parts import smooth_kernel
 from gp_rl.gp.reward_model import RewardModel
-from gp_rl.gp.scores import rounded
+from gp_rl.gp.scores import Scores, rounded
 from gp_rl.gp.support import NEW_GROUND
 from gp_rl.kernels import Columns
 from gp_rl.pg.advantages import Critic, advantages_and_targets, clock, estimate_advantages
@@ -31,6 +31,7 @@ NEW_SHARE = 0.05  # this share of the steps on new ground calls for a payment
 WHOLE_SHARE = 0.3  # of the scores' variance, from which on γ is 1
 WHOLE_LAMBDA = 0.6  # how far λ then moves towards 1: the critic cannot see an episode's past
 WHOLE_SMOOTHING = 0.15  # an iteration, so that the critic can follow
+STEADY_UNIT = 1e-2, 1e6  # a greater change is the coming or going of an early wild score
 NEGLIGIBLE = 0.02  # differences between episodes, in units of all scores' spread
 
 
@@ -38,9 +39,10 @@ class PosteriorReward(Estimator):
     paces_itself = True
     takes_scores = True
     critic_clocks = 1
+    default_selector = "variance"
 
     def __init__(self, context: Context) -> None:
-        self.context, self.selector = context, context.surrogate.selector or "variance"
+        self.context, self.selector = context, str(context.surrogate.selector)
         look_up("selector", self.selector, {"variance": None, **SELECTORS})
         state, action = context.columns.state, context.columns.action
         self.columns = Columns(state, action, range(action.stop, action.stop + len(state)))
@@ -115,17 +117,23 @@ class PosteriorReward(Estimator):
             self.scored |= paid.has_scores
         scores, rewards = model.gp.scores, self.forecast.step_rewards()
         spread = rewards.std(correction=0).hypot(1 / model.gp.likelihood.lengths.mean())
-        fine = PENALTY * spread
+        # While all scores are equal nothing is imagined, and a fine would only end exploration.
+        fine = PENALTY * spread * scores.varied
         metrics |= self.champion.challenge(model, self.forecast, self.excess, float(fine), rng)
         metrics["parts"] = shares = model.part_shares()
         self.whole_share += WHOLE_SMOOTHING * (shares["whole"] - self.whole_share)
         metrics["unscored_ground"] = float((self.excess > NEW_GROUND).double().mean())
 
         rewards = rewards - fine * (self.excess - self.leash).clamp(min=0)
-        if self.unit is None and scores.varied:
+        return self.objective(batch, rewards * self._unit_factor(scores), critic), metrics
+
+    def _unit_factor(self, scores: Scores) -> float:
+        """From the GP's unit, which follows the scores, to a steady one for the critic."""
+        if not scores.varied:
+            return 1.0
+        if self.unit is None or not STEADY_UNIT[0] < scores.scale / self.unit < STEADY_UNIT[1]:
             self.unit = scores.scale
-        rewards = rewards * float(rounded(scores.scale / (self.unit or scores.scale)))
-        return self.objective(batch, rewards, critic), metrics
+        return float(rounded(scores.scale / self.unit))
 
     def objective(self, batch: Batch, rewards: Tensor, critic: Critic) -> Objective:
         """A score ends with its episode. Per-step rewards go on past a time limit."""

@@ -20,7 +20,7 @@ from gp_rl.kernels import KernelFactory
 from gp_rl.networks import seeded
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.batch import Batch, flat_observations, make_batch
-from gp_rl.pg.config import Plan, configure
+from gp_rl.pg.config import AUTO, Plan, configure
 from gp_rl.pg.controller import Controller, Metrics
 from gp_rl.pg.estimators import Context, Payments
 from gp_rl.pg.losses import ALGORITHMS
@@ -84,6 +84,8 @@ class Trainer(Controller):
         self.plan, self.learning, self.surrogate = configure({**settings, "device": str(device)})
         estimator = look_up("method", method, METHODS)
         self.plan = replace(self.plan, paid=paid_per_iteration(self.plan, estimator))
+        if self.surrogate.selector is None:
+            self.surrogate = replace(self.surrogate, selector=estimator.default_selector)
         self.ledger = Ledger(refusal_of_scores(self.plan, estimator))
         if not (reward is None or reward == "external" or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
@@ -142,16 +144,22 @@ class Trainer(Controller):
     def ask(self) -> list[Episode]:
         """The episodes that wait for rewards. If none do, train until some do.
 
-        It returns none once the budget is spent and the planned iterations are done.
+        It returns none once the budget is spent and the planned iterations are done, and with
+        `paid="auto"` at the planned end even if some budget is left.
         """
         self._update()
-        while not self._proposal and (
-            len(self.ledger) != self.plan.budget or len(self.metrics) < self.expected_iterations()
-        ):
+        while not (self._proposal or self._finished()):
             self._propose()
             if not self._update():
                 break
         return self.ledger.open_requests()
+
+    def _finished(self) -> bool:
+        plan = self.plan
+        nothing_to_ask = len(self.ledger) == plan.budget or (
+            plan.paid == AUTO and plan.planned_iterations is not None
+        )
+        return nothing_to_ask and len(self.metrics) >= self.expected_iterations()
 
     def tell(self, episode_id: str, score: Any) -> None:
         """Record one score, or one reward a step. The next `ask` or `learn` uses it."""

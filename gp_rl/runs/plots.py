@@ -71,7 +71,7 @@ def band(curves: Sequence[Curve], axis: str) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.array(returns)
 
 
-def _draw_panel(axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str) -> None:
+def draw_panel(axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str) -> None:
     ends = []
     for label, curves in groups.items():
         grid, returns = band(curves, axis)
@@ -95,7 +95,7 @@ def draw(panels: Panels, path: Path) -> None:
         rows = figure.subplots(len(panels), len(AXES), sharey="row", squeeze=False)
         for row, (title, groups) in zip(rows, panels.items(), strict=True):
             for axes, axis in zip(row, AXES, strict=True):
-                _draw_panel(axes, groups, axis)
+                draw_panel(axes, groups, axis)
             row[0].set_title(title, loc="left")
             row[0].set_ylabel("return")
             row[1].legend(fontsize="small")

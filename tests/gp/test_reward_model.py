@@ -107,6 +107,13 @@ def test_the_support_has_an_edge_and_a_hole():
     assert (support.excess(strays) > 0.8).all()
 
 
+def test_an_unseen_category_is_new_ground_but_not_far_off():
+    states = torch.eye(4)[[0] * 500 + [1] * 5 + [2, 3]]
+    steps = torch.cat([states, torch.zeros(len(states), 1), states], 1)
+    support = Support([steps[:-1]], Columns(range(4), range(4, 5), range(5, 9)), 0)
+    assert support.excess(steps[-3:]).tolist() == pytest.approx([0, 0, 2**0.5], abs=1e-3)
+
+
 @pytest.mark.parametrize("states", [200, 3000])
 def test_wide_states_do_not_multiply_the_features(states):
     columns = Columns(range(states), range(states, states + 1), range(states + 1, 2 * states + 1))

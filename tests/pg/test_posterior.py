@@ -78,6 +78,13 @@ def test_with_budget_in_hand_it_finds_the_cliff_and_keeps_a_sound_best_policy():
     assert trainer.best.low - 2 < returns.mean() < trainer.best.high + 2
 
 
+def test_while_all_scores_are_equal_new_ground_is_not_punished():
+    trainer = small_trainer(Cliff, reward=lambda episode: 0.0, paid=1, budget=1)
+    before = trainer.policy.network[-1].weight.clone()
+    assert max(row["unscored_ground"] for row in trainer.learn(3).metrics) > 0.1
+    assert torch.equal(trainer.policy.network[-1].weight, before)
+
+
 def test_it_stops_paying_when_it_is_sure_and_starts_again_when_surprised():
     def reward(episode):
         return episode.actions[:, 0].sum() * (1 if len(trainer.metrics) < 12 else -3)
@@ -99,7 +106,7 @@ def test_the_unit_of_the_scores_changes_nothing(feedback):
         assert run.best.estimate == pytest.approx(scale * runs[0].best.estimate)
 
 
-@pytest.mark.parametrize(("call", "wild"), [(2, 1e9), (20, -1e9), (20, 50.0)])
+@pytest.mark.parametrize(("call", "wild"), [(2, 1e300), (20, -1e9), (20, 50.0)])
 def test_one_wild_score_does_not_wreck_a_run(call, wild):
     calls = []
 
@@ -107,7 +114,7 @@ def test_one_wild_score_does_not_wreck_a_run(call, wild):
         calls.append(episode.id)
         return wild if len(calls) == call else SCORES["sum"](episode)
 
-    trainer = Trainer(Homing, reward, budget=40, device="cpu", **QUICK)
+    trainer = Trainer(Homing, reward, paid=2, device="cpu", **QUICK)
     before = trainer.evaluate(50).mean()
     assert trainer.learn(15).evaluate(50).mean() > before / 4
     assert len(calls) > call
@@ -147,8 +154,9 @@ def test_the_best_policy_is_the_one_that_acted_in_its_iteration(tmp_path):
         small_trainer(method="full").learn(1).predict(observations, best=True)
 
 
-def test_ask_trains_through_the_iterations_that_need_no_scores():
-    settings = {"paid": "auto", "budget": 6, "planned_iterations": 10}
+@pytest.mark.parametrize("budget", [4, 1000])
+def test_ask_trains_through_the_iterations_that_need_no_scores_to_the_planned_end(budget):
+    settings = {"paid": "auto", "budget": budget, "planned_iterations": 10}
     told = small_trainer(reward="external", **settings)
     while episodes := told.ask():
         for episode in episodes:

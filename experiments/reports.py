@@ -1,0 +1,63 @@
+"""Tables and figures from the runs of learning.py."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from gp_rl.runs.plots import AXES, draw_panel
+
+Run = dict[str, Any]
+Tasks = dict[str, dict[str, list[Run]]]  # by task, then by arm: one run a seed
+LAST = 10  # iterations in a run's final return
+REFERENCE = "full, 64 episodes"
+
+
+def final(run: Run) -> float:
+    return float(np.mean(run["return"][-LAST:]))
+
+
+def number(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 20 else 1}f}"
+
+
+def print_table(tasks: Tasks) -> None:
+    """Gain is the final return less that of the reference's first iteration."""
+    print("| task | run | paid | steps | mean | deviation | each seed | share of `full`'s gain |")
+    print("|---" * 8 + "|")
+    for task, arms in tasks.items():
+        for arm, runs in arms.items():
+            finals, share = [final(run) for run in runs], ""
+            if reference := arms.get(REFERENCE):
+                start = np.mean([run["return"][0] for run in reference])
+                gain = np.mean([final(run) for run in reference]) - start
+                share = f"{(np.mean(finals) - start) / gain:.0%}"
+            paid = np.mean([run["paid_episodes"][-1] for run in runs])
+            steps = np.mean([run["env_steps"] for run in runs])
+            print(
+                f"| {task} | {arm} | {paid:,.0f} | {steps / 1e6:.2f}M | {number(np.mean(finals))} "
+                f"| {number(np.std(finals, ddof=1))} | {'; '.join(map(number, finals))} | {share} |"
+            )
+    checked = [run for arms in tasks.values() for run in arms.get("posterior", [])]
+    if checked:
+        coverages = [run["coverage"] for run in checked]
+        held = sum(run["best"][2] <= run["best_true"] <= run["best"][3] for run in checked)
+        print(
+            f"\nposterior's coverage: mean {np.mean(coverages):.0%}, {min(coverages):.0%} to "
+            f"{max(coverages):.0%}. The best policy's interval held in {held} of {len(checked)}."
+        )
+
+
+def draw_side_by_side(tasks: Tasks, path: Path) -> None:
+    """A column for each task: above against paid episodes, below against iterations."""
+    figure = Figure(figsize=(13, 6), layout="constrained")
+    grid = figure.subplots(len(AXES), len(tasks), sharey="col")
+    for column, (task, arms) in zip(grid.T, tasks.items(), strict=True):
+        for axes, axis in zip(column, AXES, strict=True):
+            draw_panel(axes, arms, axis)
+        column[0].set_title(task)
+    for axes in grid[:, 0]:
+        axes.set_ylabel("return")
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path, dpi=90)
