@@ -36,12 +36,13 @@ HUNDRED_SCORES = {"feedback": "episode", "budget": 100, "planned_iterations": 12
 def hard_arms(task: HardReward) -> dict[str, dict[str, Any]]:
     """The baselines see every step's reward where the task has one."""
     few = {"feedback": "episode", "budget": 120}  # 1/32 of what `full` pays
-    full = {"method": "full", "feedback": "step" if task.kind == "sum" else "episode"}
+    by_step = task.kind == "sum"
+    full = {"method": "full", "feedback": "step" if by_step else "episode"}
     return {
         "posterior": few,
         "posterior, random picks": {**few, "selector": "random"},
         "small network": {**few, "method": "network-last" if task.kind == "last" else "network"},
-        "kq-reward": {"method": "kq-reward", "feedback": "step"},
+        **({"kq-reward": {"method": "kq-reward", "feedback": "step"}} if by_step else {}),
         "full, 8 episodes": {**full, "episodes": 8},
         "full, 64 episodes": full,
     }

@@ -16,6 +16,7 @@ CHUNK_VALUES = 2**19  # features made at a time, so that they stay in the cache
 GPU_CHUNK_VALUES = 2**25
 LIMIT = 30.0  # standard deviations; an input that was all but constant must not explode later
 WARP = 2.5  # standard deviations; the curves' resolution halves here
+BEND = 0.6  # the prior size of a square or a curve, against a line's
 HARMONICS = 12
 HALF_ORDER = 2  # the harmonic that has half the amplitude
 CURVE_FEATURES = 768  # wide inputs share these, and so get fewer harmonics each
@@ -51,7 +52,7 @@ class InputFeatures:
         spreads = reference[:, : self.curved].square().double()
         spreads = (spreads - spreads.mean(0)).square().mean(0).sqrt().clamp(min=1)
         curves = (math.sqrt(2) * amplitudes / amplitudes.norm()).repeat_interleave(self.curved)
-        self.scales = torch.cat([orders.new_ones(self.lines), 1 / spreads, curves])
+        self.scales = torch.cat([orders.new_ones(self.lines), BEND / spreads, BEND * curves])
         plain = self.lines + self.curved
         curve_groups = plain + torch.arange(self.curved, device=device).repeat(self.harmonics)
         self.groups = torch.cat([torch.arange(plain, device=device), curve_groups])

@@ -20,6 +20,7 @@ from gp_rl.kernels import Columns
 PARTS = ("sum", "mean", "last", "whole")
 LEVEL = 10.0  # prior deviation of the level, in units of the scores' spread
 PER_STEP = 3.0  # that of a constant reward for each step, against 1 for any one input's line
+LAST_SHARE = 0.5  # of the batch's variance, from which on g is paid wholly by increments
 REFERENCE_STEPS = 4096
 GROUP_VALUES = 2**22  # episodes are worked on in groups of about this many numbers
 SUMMARY_HARMONICS, SUMMARY_RANK = 5, 48
@@ -47,6 +48,13 @@ def sample_steps(episodes: Sequence[Tensor], count: int, rng: np.random.Generato
     share = min(count / sum(map(len, episodes)), 1.0)
     rows = (rng.permutation(len(e))[: math.ceil(share * len(e))] for e in episodes)
     return torch.cat([episode[chosen] for episode, chosen in zip(episodes, rows, strict=True)])
+
+
+def _increments(values: Tensor, starts: Tensor, firsts: Tensor) -> Tensor:
+    """Each step's change in `values` (S, k), which are `starts` before the steps `firsts`."""
+    before = values.roll(1, 0)
+    before[firsts] = starts
+    return values - before
 
 
 class Parts:
@@ -180,13 +188,19 @@ class Parts:
         usual = (share * levels).sum(0) / len(episodes)
         rewards = rewards + PER_STEP * summed[-1] + share * (levels - usual)
 
+        so_far = self.whole.dot(self._prefix_summaries(episodes), whole)
+        rewards = rewards + _increments(so_far[1:], so_far[0], firsts)
+
         states = torch.cat([steps[:, self.next_state], steps[firsts][:, self.state]])
         reached, started = self.last.dot(states, last).split([len(steps), len(counts)])
-        so_far = self.whole.dot(self._prefix_summaries(episodes), whole)
-        so_far, blank = so_far[1:], so_far[0]
-        before = (reached + so_far).roll(1, 0)
-        before[firsts] = started + blank
-        return rewards + reached + so_far - before
+        ends = firsts + counts - 1
+        # g's increments are as large as g, at every step. A g that hardly matters would drown
+        # the other rewards in them, so it is paid at the last step instead.
+        own = reached[ends].var(0, correction=0)
+        others = torch.segment_reduce(rewards, "sum", lengths=counts).var(0, correction=0)
+        early = (own / (own + others) / LAST_SHARE).nan_to_num().clamp(max=1)
+        rewards[ends] += (1 - early) * (reached[ends] - reached[ends].mean(0))
+        return rewards + early * _increments(reached, started, firsts)
 
     def _prefix_summaries(self, episodes: Sequence[Tensor]) -> Tensor:
         """(1 + S, Q): the summary to expect before any step, and then after each.

@@ -129,9 +129,10 @@ class RewardModel:
         steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
         self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
 
-        # A score that is put down to noise has taught nothing about where its episode went.
-        misfit = (gp.scores.standard - gp.design @ self.belief.mean).abs()
-        doubted = (misfit > misfit.median().mul(6).clamp(min=UNEXPLAINED)) | gp.likelihood.wild
+        # A bad score that is put down to noise has not shown that its episode's ground is safe.
+        shortfall = gp.design @ self.belief.mean - gp.scores.standard
+        usual = shortfall.abs().median()
+        doubted = (shortfall > (6 * usual).clamp(min=UNEXPLAINED)) | gp.likelihood.wild
         trusted = [e for e, doubt in zip(gp.episodes, doubted.tolist(), strict=True) if not doubt]
         self.support = Support(trusted, gp.columns, seed)
 

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A score is wild if it lies this many times farther from the median than the next one. A second
-# score like it bears it out, as a rare success would, unless the gap is absurd.
-LONE_GAP, SHARED_GAP = 10.0, 1e3
-SHARED_WILD = 0.1  # of all scores, at most
+# Scores that lie this many times farther from the median than the next one:
+LONE_GAP = 10.0  # if it is one alone among many, it does not set the unit
+WILD_GAP = 1e3  # they are set aside
+MANY = 20  # among fewer, a lone score is as likely a first success
+MOST_WILD = 0.1  # of all scores
 
 
 def rounded(values: np.ndarray | float) -> np.ndarray:
@@ -28,11 +29,11 @@ class Scores(NamedTuple):
     varied: bool  # false while nothing has set a unit
 
 
-def _wild(distances: np.ndarray) -> np.ndarray:
+def _beyond_gap(distances: np.ndarray, gap: float, most: int) -> np.ndarray:
+    """Which of `distances`, `most` at most, are over `gap` times all the others."""
     ordered = np.sort(distances)[::-1]
-    most = max(int(SHARED_WILD * len(ordered)), 1) if len(ordered) > 3 else 0
-    for count in range(most, 0, -1):
-        if 0 < (SHARED_GAP if count > 1 else LONE_GAP) * ordered[count] < ordered[count - 1]:
+    for count in range(most if len(ordered) > 3 else 0, 0, -1):
+        if 0 < ordered[count] < ordered[count - 1] / gap:
             return distances > ordered[count]
     return np.zeros(len(distances), dtype=bool)
 
@@ -43,9 +44,11 @@ def standardise(rewards: Sequence[np.ndarray], device: torch.device) -> Scores:
     centre = float(np.median(totals)) if len(totals) else 0.0
     distances = np.abs(totals - centre)
     distances[distances <= 1e-12 * abs(centre)] = 0  # rounding in the user's sum
-    wild = _wild(distances)
+    wild = _beyond_gap(distances, WILD_GAP, max(int(MOST_WILD * len(totals)), 1))
     offsets = np.where(wild, 0, np.sign(totals - centre) * distances)
-    scale = float(np.hypot.reduce(offsets, initial=0) / np.sqrt(max((~wild).sum(), 1)))
+    usual = distances[~wild]
+    usual = usual[~_beyond_gap(usual, LONE_GAP, int(len(usual) >= MANY))]
+    scale = float(np.hypot.reduce(usual, initial=0) / np.sqrt(max(len(usual), 1)))
     scale = scale or max((float(np.ptp(reward)) for reward in rewards), default=0.0)
     unit = scale or abs(centre) or 1.0
     return Scores(

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from gp_rl.errors import UserError
 
 # The prior medians of the parts' log variances, in the order of PARTS: a sum unless shown wrong.
-PART_CENTRES = (-3.0, -8.0, -8.0, -8.0)
-VARIABLE_WIDTH, GROUP_WIDTH = 0.8, 0.6  # the two multiply, so each is narrower than a horseshoe
+PART_CENTRES = (-3.0, -10.0, -10.0, -10.0)
+VARIABLE_WIDTH, GROUP_WIDTH = 0.6, 0.5  # the two multiply, so each is narrower than a horseshoe
 NOISE_CENTRE = -5.0
 NOISE_FLOOR = 1e-6
 WILD_NOISE = 1e8

@@ -28,6 +28,11 @@ class Allowance(NamedTuple):
             return OPEN_RATE
         return self.budget_left / self.iterations_left
 
+    def rate_after(self, count: int) -> float:
+        """The payments an iteration that can be expected once `count` more are made."""
+        left = self.budget_left - count
+        return min(self._replace(budget_left=left).even_rate if self.auto else self.most, left)
+
 
 class Pacer:
     """`--paid auto`: an even share of the budget that is left, times how urgent a payment is."""

@@ -25,7 +25,7 @@ from gp_rl.pg.trust import Champion, TrackRecord
 from gp_rl.quadrature import SELECTORS, Rule, select
 from gp_rl.quadrature.variance import reduce_variance
 
-LEASH = 1.5  # standard deviations past the scored steps that go unpunished while checks can come
+LEASH = 5.0  # deviations past the scored steps that are free, for each payment an iteration to come
 PENALTY = 8.0  # deviations of the reward for each deviation past the leash
 NEW_SHARE = 0.05  # this share of the steps on new ground calls for a payment
 WHOLE_SHARE = 0.3  # of the scores' variance, from which on γ is 1
@@ -69,7 +69,7 @@ class PosteriorReward(Estimator):
         elif allowance.auto:
             doubt = self.doubt if forecast.scores.varied else 1.0
             count = self.pacer.next(allowance, doubt, self.record.surprised or stray is not None)
-        self.leash = LEASH if allowance.budget_left > count else 0.0
+        self.leash = LEASH * allowance.rate_after(count)
 
         noise = forecast.noise.quantile(0.5, dim=1)
         if self.selector == "variance" or not count:

@@ -64,6 +64,17 @@ def test_the_steps_credit_adds_up_to_the_score_whatever_the_weights():
     assert gaps.std(0).max() < 1e-4 < 0.1 < (parts.design(episodes) @ weights).std(0).min()
 
 
+@pytest.mark.parametrize(("size", "spread_out"), [(1e-3, False), (1e3, True)])
+def test_only_a_last_state_part_that_matters_is_paid_along_the_way(size, spread_out):
+    episodes = walks(12)
+    parts = EpisodeGP(episodes, COLUMNS).parts
+    summed, last = torch.zeros(2, sum(parts.sizes), 1).double()
+    summed[0], last[sum(parts.sizes[:2])] = 1, size
+    added = parts.credit(episodes, summed + last) - parts.credit(episodes, summed)
+    first = added[: len(episodes[0])].abs()
+    assert (first[:-1].max() > 0.01 * first[-1]) == spread_out
+
+
 def test_intervals_cover_about_nine_in_ten_noisy_scores():
     rng, episodes = np.random.default_rng(0), walks(460)
     scores = [SCORES["sum"](e).item() + rng.normal(0, 0.7) for e in episodes]
@@ -72,7 +83,7 @@ def test_intervals_cover_about_nine_in_ten_noisy_scores():
     assert 0.84 < np.mean((bounds[:, 1] < scores[60:]) & (scores[60:] < bounds[:, 2])) < 0.97
 
 
-@pytest.mark.parametrize("wild", [30.0, -1e9, 1e300])
+@pytest.mark.parametrize("wild", [30.0, -3000.0, -1e9, 1e300])
 @pytest.mark.parametrize("by_step", [False, True])
 def test_one_wild_score_leaves_the_predictions_sound(wild, by_step):
     paid = walks(40)
@@ -85,16 +96,27 @@ def test_one_wild_score_leaves_the_predictions_sound(wild, by_step):
 @pytest.mark.parametrize(
     ("totals", "wild"),
     [
-        ([1, 2, 3, 4, 5, 1e3], [5]),
-        ([1, 2, 3, 4, 5, 1e3, 990], []),  # a second success bears the first out
+        ([1, 2, 3, 4, 5, 1e6], [5]),
+        ([1, 2, 3, 4, 5, 1e3], []),
+        ([1, 2, 3, 4, 5, 1e6, 9e5], []),  # a second success bears the first out
         ([0, 0, 0, 0, 0, 1], []),
         ([*range(30), -1e9, -1e9], [30, 31]),
-        ([1, 2, 1e3], []),
+        ([1, 2, 1e6], []),
     ],
 )
 def test_which_scores_are_wild(totals, wild):
     scores = standardise([np.array([total], float) for total in totals], torch.device("cpu"))
     assert np.flatnonzero(scores.wild).tolist() == wild
+
+
+def test_a_first_success_among_flat_failures_is_believed():
+    episodes = walks(200)
+    order = np.argsort([after(e)[-1, 0].item() for e in episodes])
+    paid = [episodes[index] for index in [*order[40:110:10], order[-1]]]
+    model = taught(paid, [*np.random.default_rng(0).normal(-40, 1, 7), 40])
+    forecast = model.forecast(paid)
+    assert forecast.in_user_unit(forecast.mean)[-1] > 0
+    assert model.excess(paid[-1:]).max() < NEW_GROUND
 
 
 def test_the_support_has_an_edge_and_a_hole():
