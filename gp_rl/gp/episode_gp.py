@@ -19,6 +19,8 @@ from gp_rl.gp.step_gp import in_float64
 from gp_rl.gp.variances import FeatureVariances, ScoreLikelihood
 from gp_rl.kernels import Columns
 
+STEP_LIMIT = 1e15  # wild steps that cancel leave the total tame, and must not overflow
+
 
 class _StepEvidence(gpytorch.mlls.AddedLossTerm):
     def __init__(self, value: Tensor) -> None:
@@ -157,7 +159,8 @@ class EpisodeGP(gpytorch.models.GP):
             if len(rewards) > 1 and not self.scores.wild[index]:
                 rows = slice(None, None, -(-len(rewards) // (most or len(rewards))))
                 features = self.parts.step_design(self.episodes[index][rows])
-                standard = rounded((rewards[rows] - rewards[0]) / self._contrast_unit)
+                standard = (rewards[rows] - rewards[0]) / self._contrast_unit
+                standard = rounded(standard.clip(-STEP_LIMIT, STEP_LIMIT))
                 new = Contrasts.of(features, features.new_tensor(standard))
                 total = new if total is None else total.plus(new)
         return total

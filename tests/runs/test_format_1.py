@@ -7,14 +7,14 @@ import pytest
 from safetensors.numpy import load_file
 
 from gp_rl import Trainer
-from gp_rl.runs.plots import group_runs
+from gp_rl.runs.plots import draw_trust, group_runs
 
 STORED = Path(__file__).parent / "format_1"
 
 
-def documented_outputs(run, observations):
+def documented_outputs(run, observations, name="policy"):
     """The network of docs/runs.md, in NumPy alone."""
-    stored = load_file(run / "policy.safetensors")
+    stored = load_file(run / f"{name}.safetensors")
     scaled = ((observations - stored["scaler.mean"]) / stored["scaler.variance"] ** 0.5).clip(
         -10, 10
     )
@@ -35,3 +35,16 @@ def test_a_stored_run_opens_whole(name, columns, to_action):
     assert (trainer.plan.method, trainer.plan.horizon) == ("kq-reward", 20)
     (panel,) = group_runs([run]).values()
     assert panel["kq-reward, ppo"][0]["iteration"].tolist() == [1, 2, 3]
+
+
+def test_a_stored_posterior_run_opens_with_its_best_policy_and_predictions(tmp_path):
+    run, observations = STORED / "posterior", np.random.default_rng(0).normal(size=(50, 3))
+    trainer = Trainer.load(run)
+    for name, best in (("policy", False), ("best", True)):
+        expected = 2 * documented_outputs(run, observations, name).clip(-1, 1)
+        np.testing.assert_allclose(trainer.predict(observations, best=best)[0], expected, atol=1e-5)
+    assert (trainer.plan.paid, trainer.plan.feedback) == ("auto", "episode")
+    assert trainer.best.low < trainer.best.estimate < trainer.best.high
+    draw_trust(trainer.metrics, tmp_path / "plot.svg")
+    count = sum(len(row["predictions"]) for row in trainer.metrics)
+    assert f"of {count} inside" in (tmp_path / "plot.svg").read_text()
