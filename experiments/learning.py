@@ -42,9 +42,9 @@ def hard_arms(task: HardReward) -> dict[str, dict[str, Any]]:
         "posterior": few,
         "posterior, random picks": {**few, "selector": "random"},
         "small network": {**few, "method": "network-last" if task.kind == "last" else "network"},
-        **({"kq-reward": {"method": "kq-reward", "feedback": "step"}} if by_step else {}),
         "full, 8 episodes": {**full, "episodes": 8},
         "full, 64 episodes": full,
+        **({"kq-reward": {"method": "kq-reward", "feedback": "step"}} if by_step else {}),
     }
 
 
