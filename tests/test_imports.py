@@ -59,3 +59,20 @@ import botorch
 print(run() == before)
 """
     assert python(script) == "True\n"
+
+
+def test_botorch_fits_the_episode_gp():
+    """Here, since importing BoTorch would change GPyTorch's settings for all other tests."""
+    script = """
+import gpytorch, torch
+from botorch.fit import fit_gpytorch_mll
+from tests.gp.test_episode_gp import mixed_model
+
+torch.manual_seed(0)
+model = mixed_model()
+before = model.log_evidence(range(9))
+mll = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+fit_gpytorch_mll(mll, optimizer_kwargs={"options": {"maxiter": 15}})
+print((model.log_evidence(range(9)) - before).item())
+"""
+    assert float(python(script)) > 5

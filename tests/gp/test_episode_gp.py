@@ -2,7 +2,6 @@ import gpytorch
 import numpy as np
 import pytest
 import torch
-from botorch.fit import fit_gpytorch_mll
 from gpytorch.kernels import MaternKernel, RBFKernel, ScaleKernel
 from scipy.linalg import block_diag, null_space
 from scipy.stats import multivariate_normal
@@ -154,14 +153,6 @@ def test_the_usual_loop_trains_the_variances_and_the_kernel(kernel, device):
     trained = (value for value in model.parameters() if value.requires_grad)
     moved = [not old.equal(value) for old, value in zip(before, trained, strict=True)]
     assert sum(moved) >= len(moved) - 2  # a deep kernel's last bias and its scale cancel
-
-
-def test_botorch_fits_it():
-    model = mixed_model()
-    before = model.log_evidence(range(9))
-    mll = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    fit_gpytorch_mll(mll, optimizer_kwargs={"options": {"maxiter": 15}})
-    assert model.log_evidence(range(9)) > before + 5
 
 
 @torch.no_grad()
