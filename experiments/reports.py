@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gp_rl.runs.plots import AXES, draw_panel
+from gp_rl.runs.plots import TRAIN, draw_panel
 
 Run = dict[str, Any]
 Tasks = dict[str, dict[str, list[Run]]]  # by task, then by arm: one run a seed
@@ -52,9 +52,9 @@ def print_table(tasks: Tasks) -> None:
 def draw_side_by_side(tasks: Tasks, path: Path) -> None:
     """A column for each task: above against paid episodes, below against iterations."""
     figure = Figure(figsize=(13, 6), layout="constrained")
-    grid = figure.subplots(len(AXES), len(tasks), sharey="col")
+    grid = figure.subplots(len(TRAIN), len(tasks), sharey="col")
     for column, (task, arms) in zip(grid.T, tasks.items(), strict=True):
-        for axes, axis in zip(column, AXES, strict=True):
+        for axes, (axis, _) in zip(column, TRAIN, strict=True):
             draw_panel(axes, arms, axis)
         column[0].set_title(task)
     for axes in grid[:, 0]:

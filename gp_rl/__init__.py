@@ -13,18 +13,28 @@ if TYPE_CHECKING:
     from gp_rl.pg.trainer import Trainer as Trainer
     from gp_rl.quadrature import Rule as Rule
     from gp_rl.quadrature import select as select
+    from gp_rl.reps.dual import solve_dual as solve_dual
+    from gp_rl.reps.embedding import ConditionalEmbedding as ConditionalEmbedding
+    from gp_rl.reps.learners import BatchREPS as BatchREPS
+    from gp_rl.reps.learners import OnlineREPS as OnlineREPS
+    from gp_rl.reps.policy import GPPolicy as GPPolicy
 
 # Loaded on first use, so that `--help` needs no torch and the GP layer no simulator.
 _HOMES = {
+    "BatchREPS": "reps.learners",
     "Columns": "kernels",
+    "ConditionalEmbedding": "reps.embedding",
     "DeepKernel": "kernels",
     "Episode": "episodes",
     "EpisodeGP": "gp.episode_gp",
+    "GPPolicy": "reps.policy",
+    "OnlineREPS": "reps.learners",
     "Rule": "quadrature",
     "Trainer": "pg.trainer",
     "UserError": "errors",
     "episode_covariance": "operators",
     "select": "quadrature",
+    "solve_dual": "reps.dual",
 }
 __all__ = list(_HOMES)
 

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gp_rl.errors import UserError
-from gp_rl.pg.config import GROUPS, SWITCH
+from gp_rl.pg.config import GROUPS
+from gp_rl.reps.config import Search
+from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
-ITERATIONS = 100
+ITERATIONS = ROLLOUTS = 100
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,13 +35,21 @@ def make_parser() -> Parser:
         metavar="MODULE:FUNCTION",
         help="gives an episode one score, or one number a step (default: the environment's own)",
     )
-    train.add_argument(
-        "--out", metavar="RUN", type=Path, help="the run folder (default: a new one in runs/)"
+    _add_run_options(train, GROUPS)
+
+    reps = commands.add_parser(
+        "reps", help="learn a controller with kernel REPS", usage="%(prog)s TASK [options]"
     )
-    for config in GROUPS:
-        group = train.add_argument_group(config.__doc__)
-        for entry in fields(config):
-            _add_setting(group, entry)
+    reps.add_argument(
+        "task", metavar="TASK", help="toy, mountain-car, swing-up, pixel-swing-up or a Gymnasium id"
+    )
+    reps.add_argument(
+        "--mode", choices=("online", "batch"), default="online", help="(default: online)"
+    )
+    reps.add_argument(
+        "--rollouts", type=int, default=ROLLOUTS, metavar="R", help=f"(default: {ROLLOUTS})"
+    )
+    _add_run_options(reps, (Search,))
 
     evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
     evaluate.add_argument("run", metavar="RUN", type=Path)
@@ -66,12 +76,22 @@ def make_parser() -> Parser:
     return parser
 
 
+def _add_run_options(command: argparse.ArgumentParser, configs: tuple[Any, ...]) -> None:
+    command.add_argument(
+        "--out", metavar="RUN", type=Path, help="the run folder (default: a new one in runs/)"
+    )
+    for config in configs:
+        group = command.add_argument_group(config.__doc__)
+        for entry in fields(config):
+            _add_setting(group, entry)
+
+
 def _add_setting(group: Any, entry: Field) -> None:
     """Only flags that are given reach the trainer, so that a preset can supply the rest."""
     kind = entry.metadata["kind"]
     flag, shown, default = entry.name.replace("_", "-"), entry.default, argparse.SUPPRESS
     options: dict[str, Any] = {"type": kind.parse, "metavar": flag.split("-")[-1].upper()}
-    if kind is SWITCH:
+    if kind in (SWITCH, OPTIONAL_SWITCH):
         options = {"action": argparse.BooleanOptionalAction}
     if entry.name == "planned_iterations":
         flag, shown = "iterations", ITERATIONS

@@ -32,6 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", error)
         return 2
     except KeyboardInterrupt:
-        _say("stopped", "the run folder holds the last finished iteration")
+        _say("stopped", "the run folder holds what was last saved")
         return 130
     return 0

@@ -11,26 +11,38 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from gp_rl.runs.plots import RETURNS
 
+Metrics = dict[str, Any]
+
+
+def describe_iteration(metrics: Metrics) -> str:
+    key = next(key for key in RETURNS if metrics.get(key) is not None)
+    name = key.removeprefix("true_").replace("_", " ")
+    return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}"
+
+
+def describe_rollout(metrics: Metrics) -> str:
+    return f"return {metrics['return']:.5g}  reward per step {metrics['mean_reward']:.4g}"
+
 
 @contextmanager
-def show_progress(total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields the function that reports an iteration's metrics."""
+def show_progress(
+    total: int, counter: str, describe: Callable[[Metrics], str]
+) -> Iterator[Callable[[Metrics], None]]:
+    """Yields the function that reports metrics, whose key `counter` runs up to `total`."""
     last = time.monotonic()
     pace: float | None = None
 
-    def describe(metrics: dict[str, Any]) -> str:
+    def line(metrics: Metrics) -> str:
         nonlocal last, pace
         # Episodes grow as the policy learns, so recent iterations count most.
         seconds, last = time.monotonic() - last, time.monotonic()
         pace = seconds if pace is None else 0.7 * pace + 0.3 * seconds
-        left = timedelta(seconds=round(pace * max(total - metrics["iteration"], 0)))
-        key = next(key for key in RETURNS if metrics.get(key) is not None)
-        name = key.removeprefix("true_").replace("_", " ")
-        return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}  left {left}"
+        left = timedelta(seconds=round(pace * max(total - metrics[counter], 0)))
+        return f"{describe(metrics)}  left {left}"
 
     if not sys.stdout.isatty():
-        yield lambda m: print(f"iteration {m['iteration']}/{total}  {describe(m)}", flush=True)
+        yield lambda m: print(f"{counter} {m[counter]}/{total}  {line(m)}", flush=True)
         return
     with Progress(BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")) as bar:
         task = bar.add_task("starting", total=total)
-        yield lambda m: bar.update(task, completed=m["iteration"], description=describe(m))
+        yield lambda m: bar.update(task, completed=m[counter], description=line(m))

@@ -6,6 +6,7 @@ from functools import partial
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from gp_rl.envs import TASK_IDS
 from gp_rl.envs.mujoco_tasks import TASKS
 from gp_rl.envs.simulators import SeparateEnvs, Simulator, VectorEnvs
 from gp_rl.errors import UserError, blame
@@ -22,16 +23,20 @@ def make_simulator(source: EnvSource, width: int) -> Simulator:
 
         return MujocoBatch(str(spec.entry_point), width, spec.max_episode_steps)
 
-    make = partial(gym.make, source) if isinstance(source, str) else source
-    if not callable(make):
+    env = make_env(source)
+    if isinstance(env, VectorEnv):
+        return VectorEnvs(env)
+    return SeparateEnvs(env, partial(make_env, source), width)
+
+
+def make_env(source: EnvSource) -> gym.Env | VectorEnv:
+    if not (isinstance(source, str) or callable(source)):
         raise UserError(
             "env must be a Gymnasium id or a function that makes an environment, "
             f"not {type(source).__name__}"
         )
     with blame("cannot make the environment"):
-        env = make()
-        if isinstance(env, VectorEnv):
-            return VectorEnvs(env)
-        if isinstance(env, gym.Env):
-            return SeparateEnvs(env, make, width)
-    raise UserError(f"the env function gave {type(env).__name__}, not an Env or a VectorEnv")
+        env = gym.make(TASK_IDS.get(source, source)) if isinstance(source, str) else source()
+    if not isinstance(env, gym.Env | VectorEnv):
+        raise UserError(f"the env function gave {type(env).__name__}, not an Env or a VectorEnv")
+    return env

@@ -23,6 +23,14 @@ class _Step(NamedTuple):
     rewards: np.ndarray
 
 
+def check_cap(episode: str, elapsed: int, horizon: int | None) -> None:
+    if horizon is None and elapsed == STEP_CAP:
+        raise UserError(
+            f"episode {episode} passed {STEP_CAP:,} steps without ending; "
+            "give a horizon (--horizon T)"
+        )
+
+
 def roll_out(
     simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
@@ -47,11 +55,7 @@ def roll_out(
             if not len(going) or elapsed == horizon:
                 break
             live, observations = live[going], take(result.observations, going)
-            if horizon is None and elapsed == STEP_CAP:
-                raise UserError(
-                    f"episode {ids[first + live[0]]} passed {STEP_CAP:,} steps without ending; "
-                    "give a horizon (--horizon T)"
-                )
+            check_cap(ids[first + live[0]], elapsed, horizon)
 
     # From the order of time to the order of episodes.
     owners, samples, actions, rewards = (np.concatenate(part) for part in zip(*steps, strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gp_rl.episodes import Observations, take
-from gp_rl.errors import UserError, blame
+from gp_rl.errors import UserError
 
 
 class Transitions(NamedTuple):
@@ -57,8 +57,7 @@ class SeparateEnvs:
     def width(self) -> int:
         """Makes the other Envs, which a loaded run that merely predicts never needs."""
         while len(self.envs) < self.max_width:
-            with blame("cannot make the environment"):
-                env = self.make()
+            env = self.make()
             if any(env.unwrapped is known.unwrapped for known in self.envs):
                 break  # as from `lambda: env`, so the episodes must take turns
             self.envs.append(env)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gp_rl.episodes import Observations
+from gp_rl.episodes import Observations, map_observations
 from gp_rl.errors import UserError
 
 UNBOUNDED = 1e30  # some environments write the largest float where they mean infinity
@@ -37,9 +37,16 @@ class ObservationEncoder:
             raise UserError("an observation contains NaN or infinity")
         return rows
 
-    def is_batch(self, observation: Observations) -> bool:
+    def as_batch(self, observation: Observations) -> tuple[Observations, bool]:
+        """One observation or a batch of them as a batch, and whether it was one already."""
         path, leaf = self._leaves[0]
-        return _find(observation, path).ndim == len(leaf.shape) + 1
+        if _find(observation, path).ndim == len(leaf.shape) + 1:
+            return observation, True
+        return batch_of_one(observation), False
+
+
+def batch_of_one(observation: Observations) -> Observations:
+    return map_observations(lambda array: _find(array, ())[None], observation)
 
 
 def _leaves(space: spaces.Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -60,13 +67,18 @@ def _find(observations: Observations, path: tuple[str, ...]) -> np.ndarray:
         if not isinstance(observations, dict) or key not in observations:
             raise UserError(f"the observation lacks the key {key!r}")
         observations = observations[key]
-    return np.asarray(observations)
+    try:
+        return np.asarray(observations)
+    except ValueError as error:
+        raise UserError(f"an observation is not an array: {error}") from error
 
 
 def _flatten(values: np.ndarray, space: Any, path: tuple[str, ...]) -> np.ndarray:
     name = "observation" + "".join(f"[{key!r}]" for key in path)
     if values.shape[1:] != space.shape:
         raise UserError(f"{name} has shape {values.shape[1:]}, but its space has {space.shape}")
+    if values.dtype.kind not in "iubf":
+        raise UserError(f"{name} must hold real numbers, not {values.dtype}")
     if isinstance(space, spaces.Box):
         return values.reshape(len(values), -1)
     choices = values[:, None] - space.start

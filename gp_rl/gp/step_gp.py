@@ -12,11 +12,12 @@ from linear_operator.operators import LinearOperator
 from torch import Tensor
 
 from gp_rl.errors import UserError, blame
-from gp_rl.kernels import DeepKernel
+from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.operators import episode_covariance
 
 NOISE_FLOOR = 1e-5  # the paper's; GPyTorch's own is 1e-4
 INITIAL_NOISE = 0.5
+PROBE_POINTS = 16
 
 
 @contextmanager
@@ -55,13 +56,14 @@ class StepGP(gpytorch.models.ExactGP):
 
         Eq. 12 of Hayakawa and Morimura 2024, with the inverse that its print lacks:
         (yᵀ K⁻¹ y + log det K + n log 2π) / 2n, less the log priors that the kernel has.
+        Targets (k, n) are k independent draws, and give the mean of their losses.
         """
         points, targets = points.double(), targets.double()
         self.train()
         self.set_train_data(points, targets, strict=False)
         with exact_solves():
             evidence = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)
-            return -evidence(self(points), targets)
+            return -evidence(self(points), targets).mean()
 
     def episode_covariance(
         self, points: Tensor, lengths: Tensor, weights: Tensor, rank: int | None, seed: int
@@ -91,3 +93,14 @@ class StepGP(gpytorch.models.ExactGP):
         if not all(p.grad is None or p.grad.isfinite().all() for p in self.parameters()):
             raise UserError("the kernel's gradient is NaN or infinite, perhaps at distance zero")
         self.zero_grad()
+
+
+def checked_gp(kernel: KernelFactory, columns: Columns, device: torch.device) -> StepGP:
+    """A GP with the user's kernel, which has been tried on all that training asks of it."""
+    if isinstance(kernel, torch.nn.Module) or not callable(kernel):
+        raise UserError("kernel must be a function that makes one: kernel=lambda columns: ...")
+    with blame("the kernel function failed"):
+        made = kernel(columns)
+    gp = StepGP(made).to(device)
+    gp.check(torch.randn(PROBE_POINTS, len(columns)).to(device))
+    return gp

@@ -2,8 +2,11 @@
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dpstrf, dtrtri
 from torch import Tensor
+
+from gp_rl.kernels.frozen import FrozenKernel
 
 CANDIDATES_PER_POINT = 4
 
@@ -30,6 +33,29 @@ def choose_pivots(gram: Tensor, rank: int, precision: torch.dtype) -> Tensor:
     return torch.as_tensor(order[: min(found, rank)] - 1, dtype=torch.long, device=gram.device)
 
 
-def whiten(cross: Tensor, cholesky: Tensor) -> Tensor:
+def whiten(cross: Tensor, root: Tensor) -> Tensor:
     """Features k(·, Z) chol(k(Z, Z))⁻ᵀ from `cross` (n, m), in float64."""
-    return torch.linalg.solve_triangular(cholesky.mT, cross.double(), upper=True, left=False)
+    return torch.linalg.solve_triangular(root.mT, cross.double(), upper=True, left=False)
+
+
+def spread_points(kernel: FrozenKernel, candidates: np.ndarray, rank: int) -> np.ndarray:
+    """Up to `rank` of the `candidates` (C, D), none of which the others explain."""
+    gram = torch.from_numpy(kernel.against(candidates)(candidates))
+    return candidates[choose_pivots(gram, rank, torch.float32).tolist() or [0]]
+
+
+class Basis:
+    """The whitened features L⁻¹ k(points, ·) of a frozen kernel, with L Lᵀ = k(points, points).
+
+    Eqs. 16 and 18 of Chen, Poupart and Geng 2016. `points` (m, D) come from `spread_points`.
+    """
+
+    def __init__(self, kernel: FrozenKernel, points: np.ndarray) -> None:
+        self.kernel, self.points, self._values = kernel, points, kernel.against(points)
+        # A linear kernel is zero on observations that never change.
+        gram = self._values(points) + np.finfo(float).tiny * np.eye(len(points))
+        self._whitening = dtrtri(cholesky(gram))[0]
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """(n, D) to (n, m)."""
+        return self._values(inputs) @ self._whitening

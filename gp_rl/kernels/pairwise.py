@@ -73,12 +73,16 @@ class Embedded(NamedTuple):
     state: list[Tensor]
 
 
-def embed(kernel: Kernel, points: Tensor) -> Embedded:
-    """Do the per-step work of `kernel` on `points` (S, D), once."""
+def check_kind(kernel: Kernel, points: Tensor) -> None:
     if not isinstance(kernel, Kernel):
         raise UserError(f"the kernel must be a gpytorch Kernel, not {type(kernel).__name__}")
     if len(kernel.batch_shape) or kernel.num_outputs_per_input(points, points) != 1:
         raise UserError("the kernel must have no batch shape and one output for each input")
+
+
+def embed(kernel: Kernel, points: Tensor) -> Embedded:
+    """Do the per-step work of `kernel` on `points` (S, D), once."""
+    check_kind(kernel, points)
     return _peel(kernel, points)
 
 

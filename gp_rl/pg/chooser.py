@@ -6,28 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.errors import UserError, blame, look_up
+from gp_rl.errors import look_up
 from gp_rl.gp.regressor import unit
-from gp_rl.gp.step_gp import StepGP
-from gp_rl.kernels import Columns, DeepKernel, KernelFactory
+from gp_rl.gp.step_gp import checked_gp
+from gp_rl.kernels import DeepKernel
 from gp_rl.networks import Descent, minibatches
 from gp_rl.pg.batch import Batch
 from gp_rl.pg.estimators import Context
 from gp_rl.quadrature import SELECTORS, Rule, select
 
 EXACT_STEPS = 4096  # above this, the exact covariance is a visible part of the iteration
-PROBE_POINTS = 16
-
-
-def checked_gp(kernel: KernelFactory, columns: Columns, device: torch.device) -> StepGP:
-    """A GP with the user's kernel, which has been tried on all that training asks of it."""
-    if isinstance(kernel, torch.nn.Module) or not callable(kernel):
-        raise UserError("kernel must be a function that makes one: kernel=lambda columns: ...")
-    with blame("the kernel function failed"):
-        made = kernel(columns)
-    gp = StepGP(made).to(device)
-    gp.check(torch.randn(PROBE_POINTS, len(columns)).to(device))
-    return gp
 
 
 class Chooser:

@@ -1,51 +1,29 @@
 """Every setting of a training run. The flags come from these fields, so no torch is imported."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from numbers import Real
+from dataclasses import dataclass, fields
 from typing import Any
 
 from gp_rl.errors import UserError, look_up, whole_number
+from gp_rl.settings import (
+    COUNT,
+    FRACTION,
+    NAME,
+    NON_NEGATIVE,
+    OPTIONAL,
+    OPTIONAL_NAME,
+    POSITIVE,
+    REAL,
+    SWITCH,
+    WHOLE,
+    WIDTHS,
+    Checked,
+    Kind,
+    refuse_unknown,
+    setting,
+)
 
 PAID = 8  # the paper's n
 AUTO = "auto"
-
-
-@dataclass(frozen=True)
-class Kind:
-    """How a setting is read from a flag, and how a value is checked and made plain."""
-
-    parse: Callable[[str], Any]
-    check: Callable[[str, Any], Any]
-
-
-def _number(wanted: str, allowed: Callable[[float], bool]) -> Kind:
-    def check(name: str, value: Any) -> float:
-        if not (isinstance(value, Real) and math.isfinite(value) and allowed(float(value))):
-            raise UserError(f"{name} must be {wanted}, not {value!r}")
-        return float(value)
-
-    return Kind(float, check)
-
-
-def _of_type(kind: type) -> Kind:
-    def check(name: str, value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise UserError(f"{name} must be a {kind.__name__}, not {value!r}")
-        return value
-
-    return Kind(kind, check)
-
-
-def _check_widths(name: str, value: Any) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple):
-        raise UserError(f"{name} must be a list of layer widths, not {value!r}")
-    return tuple(whole_number(name, width) for width in value)
-
-
-def widths(text: str) -> list[int]:
-    return [int(width) for width in text.split(",") if width]
 
 
 def count_or_auto(text: str) -> int | str:
@@ -62,31 +40,8 @@ def _check_feedback(name: str, value: Any) -> str:
     return look_up(name, value, {"step": "step", "episode": "episode"})
 
 
-NAME, SWITCH = _of_type(str), _of_type(bool)
-OPTIONAL_NAME = Kind(str, lambda name, value: None if value is None else NAME.check(name, value))
-COUNT = Kind(int, whole_number)
-WHOLE = Kind(int, lambda name, value: whole_number(name, value, minimum=0))
-OPTIONAL = Kind(int, lambda name, value: None if value is None else whole_number(name, value))
-WIDTHS = Kind(widths, _check_widths)
-REAL = _number("a finite number", lambda x: True)
-POSITIVE = _number("above 0", lambda x: x > 0)
-NON_NEGATIVE = _number("0 or more", lambda x: x >= 0)
-FRACTION = _number("between 0 and 1", lambda x: 0 <= x <= 1)
-
-
-def setting(default: Any, kind: Kind, help: str) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help})
-
-
-class _Checked:
-    def __post_init__(self: Any) -> None:
-        for entry in fields(self):
-            value = entry.metadata["kind"].check(entry.name, getattr(self, entry.name))
-            object.__setattr__(self, entry.name, value)
-
-
 @dataclass(frozen=True)
-class Plan(_Checked):
+class Plan(Checked):
     """what to run and what to pay for"""
 
     method: str = setting("posterior", NAME, "posterior, full, kq-return or kq-reward")
@@ -109,7 +64,7 @@ class Plan(_Checked):
 
 
 @dataclass(frozen=True)
-class Learning(_Checked):
+class Learning(Checked):
     """the policy and the critic (defaults shown are PPO's)"""
 
     gamma: float = setting(0.995, FRACTION, "discount")
@@ -133,7 +88,7 @@ class Learning(_Checked):
 
 
 @dataclass(frozen=True)
-class Surrogate(_Checked):
+class Surrogate(Checked):
     """the GP and the quadrature"""
 
     selector: str | None = setting(
@@ -185,9 +140,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 def configure(settings: dict[str, Any]) -> tuple[Plan, Learning, Surrogate]:
     """The given settings on top of their preset."""
-    known = {entry.name for group in GROUPS for entry in fields(group)}
-    if unknown := sorted(settings.keys() - known):
-        raise UserError(f"unknown setting {unknown[0]!r}; `gp-rl train --help` lists them")
+    refuse_unknown(settings, GROUPS, "train")
     preset = look_up("preset", settings.get("preset", Plan.preset), PRESETS)
     values = {**look_up("algo", settings.get("algo", Plan.algo), preset), **settings}
 

@@ -1,20 +1,18 @@
 """What a run offers once it has a policy: actions and evaluations, by the last or the best."""
 
 from copy import deepcopy
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.simulators import Simulator
-from gp_rl.episodes import Observations, map_observations
-from gp_rl.errors import UserError, whole_number
+from gp_rl.episodes import Observations
+from gp_rl.errors import UserError
 from gp_rl.pg.config import Plan
 from gp_rl.pg.policy import Policy
-from gp_rl.pg.setup import Stream, derive_seeds
-from gp_rl.rewards.calling import RewardFunction, call_reward
-from gp_rl.rewards.ledger import checked_result
+from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.evaluation import evaluate
+from gp_rl.seeds import Stream, derive_seeds
 
 Metrics = dict[str, Any]
 
@@ -52,11 +50,9 @@ class Controller:
         episode_start: np.ndarray | None = None,
     ) -> tuple[np.ndarray, None]:
         """The action for one observation or a batch of them, as in Stable-Baselines3."""
-        is_batch = self.policy.encoder.is_batch(observation)
-        if not is_batch:
-            observation = map_observations(lambda array: np.asarray(array)[None], observation)
         rng = None if deterministic else self._predict_rng
-        _, actions = self._acting(best).act(observation, rng)
+        observations, is_batch = self.policy.encoder.as_batch(observation)
+        _, actions = self._acting(best).act(observations, rng)
         return actions if is_batch else actions[0], None
 
     def evaluate(
@@ -71,16 +67,10 @@ class Controller:
 
         Only a `reward` passed here is called, once an episode and outside the budget.
         """
-        count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-        noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
-        rng = None if deterministic else np.random.default_rng(noise_seed)
-        act = partial(self._acting(best).act, rng=rng)
-        ids = [f"eval-{seed}-{i}" for i in range(count)]
-        rolled, rewards = roll_out(self.simulator, act, ids, seeds, self.plan.horizon)
-        if reward is not None:
-            chosen = (rolled[index] for index in range(count))
-            rewards = [checked_result(e.id, len(e), call_reward(reward, e)) for e in chosen]
-        return np.array([steps.sum() for steps in rewards])
+        act = self._acting(best).act
+        return evaluate(
+            self.simulator, act, episodes, reward, deterministic, seed, self.plan.horizon
+        )
 
     def close(self) -> None:
         """Close the environments."""

@@ -12,11 +12,11 @@ from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.parts import smooth_kernel
 from gp_rl.gp.reward_model import RewardModel
 from gp_rl.gp.scores import Scores, rounded
+from gp_rl.gp.step_gp import checked_gp
 from gp_rl.gp.support import NEW_GROUND
 from gp_rl.kernels import Columns
 from gp_rl.pg.advantages import Critic, advantages_and_targets, clock, estimate_advantages
 from gp_rl.pg.batch import Batch, transitions
-from gp_rl.pg.chooser import checked_gp
 from gp_rl.pg.config import Learning
 from gp_rl.pg.estimators import Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective

@@ -26,18 +26,12 @@ from gp_rl.pg.estimators import Context, Payments
 from gp_rl.pg.losses import ALGORITHMS
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.policy import Policy
-from gp_rl.pg.setup import (
-    Stream,
-    allowance,
-    derive_seeds,
-    paid_per_iteration,
-    refusal_of_scores,
-    resolve_device,
-)
+from gp_rl.pg.setup import allowance, paid_per_iteration, refusal_of_scores, resolve_device
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.calling import RewardFunction, call_reward
 from gp_rl.rewards.ledger import Ledger
-from gp_rl.runs.folder import BEST_POLICY, RunFolder
+from gp_rl.runs.folder import BEST_POLICY, RunFolder, label
+from gp_rl.seeds import Stream, derive_seeds
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +84,7 @@ class Trainer(Controller):
         if not (reward is None or reward == "external" or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
         self.reward = reward
-        self.sources = {"env": _name(env), "reward": _name(reward), "kernel": _name(kernel)}
+        self.sources = {"env": label(env), "reward": label(reward), "kernel": label(kernel)}
         self.env_id = env if isinstance(env, str) else None
         self.device = resolve_device(self.plan.device)
         self.folder = None if out is None else RunFolder(out)
@@ -249,12 +243,8 @@ class Trainer(Controller):
     ) -> Self:
         """A run's last policy, to predict and evaluate with. Pass `env` if it was a function."""
         folder = RunFolder(run_folder)
-        config = folder.config()
-        if not isinstance(config.get("settings"), dict):
-            raise UserError(f"the config in {folder.path} is damaged: it has no settings")
-        env = env or config.get("env_id")
-        if env is None:
-            raise UserError(f"{folder.path} made its environment with a function; pass it as env")
+        config = folder.config_of("train")
+        env = env or folder.env_id()
         trainer = cls(env, reward, kernel=kernel, **{**config["settings"], "device": device})
         trainer.metrics, trainer._loaded = folder.metrics(), True
         try:
@@ -282,11 +272,3 @@ class Trainer(Controller):
 
     def _rng(self, stream: Stream) -> np.random.Generator:
         return np.random.default_rng(self._seed(stream, len(self.metrics) + 1))
-
-
-def _name(source: Any) -> str | None:
-    """A label for the run folder. Nothing is ever imported from it."""
-    if source is None or isinstance(source, str):
-        return source
-    named = source if hasattr(source, "__qualname__") else type(source)
-    return f"{named.__module__}:{named.__qualname__}"

@@ -13,7 +13,16 @@ from gp_rl.errors import UserError
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
-BEST_POLICY = "best.safetensors"
+BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
+LOADERS = {"train": "Trainer.load", "reps": "OnlineREPS.load or BatchREPS.load"}
+
+
+def label(source: Any) -> str | None:
+    """A name for an environment, a reward or a kernel. Nothing is ever imported from it."""
+    if source is None or isinstance(source, str):
+        return source
+    named = source if hasattr(source, "__qualname__") else type(source)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 class RunFolder:
@@ -49,6 +58,9 @@ class RunFolder:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
 
+    def replace_log(self, metrics: list[dict[str, Any]]) -> None:
+        self._replace(METRICS, "".join(json.dumps(row) + "\n" for row in metrics).encode())
+
     def _replace(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one, never a part."""
         partial = self.path / f".{name}.partial"
@@ -67,6 +79,22 @@ class RunFolder:
                 f"this release of gp_rl reads version {FORMAT_VERSION}"
             )
         return config
+
+    def config_of(self, command: str) -> dict[str, Any]:
+        """The config of a run that `gp-rl COMMAND` or its class wrote."""
+        config = self.config()
+        if (found := str(config.get("command"))) not in LOADERS:
+            raise UserError(f"the config in {self.path} is damaged: its command is {found!r}")
+        if found != command:
+            raise UserError(f"{self.path} is a `{found}` run; open it with {LOADERS[found]}")
+        if not isinstance(config.get("settings"), dict):
+            raise UserError(f"the config in {self.path} is damaged: it has no settings")
+        return config
+
+    def env_id(self) -> str:
+        if (name := self.config().get("env_id")) is None:
+            raise UserError(f"{self.path} did not make its environment from an id; pass it as env")
+        return name
 
     def metrics(self) -> list[dict[str, Any]]:
         *lines, last = self._read(METRICS).split(b"\n")

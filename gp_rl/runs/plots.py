@@ -13,18 +13,28 @@ from matplotlib.figure import Figure
 from gp_rl.errors import UserError
 from gp_rl.runs.folder import RunFolder
 
-Curve = dict[str, Any]  # the lists "iteration", "paid_episodes" and "return"
+Curve = dict[str, Any]  # a list for each name in its layout
+Layout = tuple[tuple[str, str], ...]  # what each panel of a row has across and up
 Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: one curve a seed
-AXES = {"paid_episodes": "paid episodes", "iteration": "iteration"}
+TRAIN: Layout = (("paid_episodes", "return"), ("iteration", "return"))
+REPS: Layout = (("rollout", "mean_reward"), ("env_steps", "return"))
+WORDS = {
+    "paid_episodes": "paid episodes",
+    "rollout": "roll-out",
+    "mean_reward": "reward per step",
+    "env_steps": "steps",
+}
 NOT_A_DIFFERENCE = {"seed", "device"}
 RETURNS = ("true_return", "estimated_return", "paid_return")  # from the most telling
-HEADLINE = ("method", "algo")
+HEADLINE = ("method", "algo", "mode")
 
 
 def curve(metrics: Sequence[dict[str, Any]]) -> Curve:
     """The true return where the run knows it, else the GP's estimate or the paid ones'."""
+    if "rollout" in metrics[0]:
+        return {name: [row[name] for row in metrics] for panel in REPS for name in panel}
     returns = [row[next((name for name in RETURNS if name in row), RETURNS[-1])] for row in metrics]
-    return {"return": returns, **{axis: [row[axis] for row in metrics] for axis in AXES}}
+    return {"return": returns, **{axis: [row[axis] for row in metrics] for axis, _ in TRAIN}}
 
 
 def group_runs(paths: Sequence[Path]) -> Panels:
@@ -35,10 +45,11 @@ def group_runs(paths: Sequence[Path]) -> Panels:
         if not metrics:
             raise UserError(f"{folder.path} has no finished iteration to plot")
         try:
-            title = config["env"]
-            if config["reward"]:
+            title, settings = config["env"], {**config["settings"], "kernel": config["kernel"]}
+            if config["command"] == "reps":
+                title, settings["mode"] = f"{title}, REPS", config["mode"]
+            elif config["reward"]:
                 title += f", {config['reward']} (estimated from the payments)"
-            settings = {**config["settings"], "kernel": config["kernel"]}
             run = {name: np.array(values, float) for name, values in curve(metrics).items()}
             tasks[title].append((settings, run))
         except (KeyError, TypeError, ValueError) as error:
@@ -54,7 +65,7 @@ def group_runs(paths: Sequence[Path]) -> Panels:
 def _label(run: dict[str, Any], runs: list[dict[str, Any]]) -> str:
     """The method and the algorithm, and enough settings to tell the runs that share them apart."""
     peers = [other for other in runs if all(other.get(n) == run.get(n) for n in HEADLINE)]
-    parts = [str(run.get(name)) for name in HEADLINE]
+    parts = [str(run[name]) for name in HEADLINE if name in run]
     for name, value in run.items():
         alike = [other for other in peers if other.get(name) == value]
         if name not in NOT_A_DIFFERENCE and len(alike) < len(peers):
@@ -63,18 +74,22 @@ def _label(run: dict[str, Any], runs: list[dict[str, Any]]) -> str:
     return ", ".join(parts)
 
 
-def band(curves: Sequence[Curve], axis: str) -> tuple[np.ndarray, np.ndarray]:
-    """A grid (G,) over the range that all seeds cover, and each seed's return on it (seeds, G)."""
+def band(
+    curves: Sequence[Curve], axis: str, value: str = "return"
+) -> tuple[np.ndarray, np.ndarray]:
+    """A grid (G,) over the range that all seeds cover, and each seed's value on it (seeds, G)."""
     grid = np.unique(np.concatenate([seed[axis] for seed in curves]))
     grid = grid[grid <= min(seed[axis][-1] for seed in curves)]
-    returns = [np.interp(grid, seed[axis], np.array(seed["return"], float)) for seed in curves]
+    returns = [np.interp(grid, seed[axis], np.array(seed[value], float)) for seed in curves]
     return grid, np.array(returns)
 
 
-def draw_panel(axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str) -> None:
+def draw_panel(
+    axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str, value: str = "return"
+) -> None:
     ends = []
     for label, curves in groups.items():
-        grid, returns = band(curves, axis)
+        grid, returns = band(curves, axis, value)
         ends.append(grid[-1])
         name = f"{label} ({len(curves)} seeds)" if len(curves) > 1 else label
         (line,) = axes.plot(grid, returns.mean(0), label=name, marker="o" if len(grid) == 1 else "")
@@ -84,7 +99,7 @@ def draw_panel(axes: Axes, groups: Mapping[str, Sequence[Curve]], axis: str) -> 
     if axis == "paid_episodes" and max(ends) > 4 * min(ends):
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.set_xlabel(AXES[axis])
+    axes.set_xlabel(WORDS.get(axis, axis))
     axes.grid(alpha=0.3)
 
 
@@ -92,12 +107,13 @@ def draw(panels: Panels, path: Path) -> None:
     """Lines are means over seeds, and bands run from the lowest seed to the highest."""
     with rc_context({"text.parse_math": False}):  # a $ in a user's name stays a $
         figure = Figure(figsize=(11, 4.2 * len(panels)), layout="constrained")
-        rows = figure.subplots(len(panels), len(AXES), sharey="row", squeeze=False)
+        rows = figure.subplots(len(panels), 2, squeeze=False)
         for row, (title, groups) in zip(rows, panels.items(), strict=True):
-            for axes, axis in zip(row, AXES, strict=True):
-                draw_panel(axes, groups, axis)
+            layout = REPS if "rollout" in next(iter(groups.values()))[0] else TRAIN
+            for axes, (axis, value) in zip(row, layout, strict=True):
+                draw_panel(axes, groups, axis, value)
+                axes.set_ylabel(WORDS.get(value, value))
             row[0].set_title(title, loc="left")
-            row[0].set_ylabel("return")
             row[1].legend(fontsize="small")
         _save(figure, path)
 

@@ -11,8 +11,8 @@ from gp_rl import Trainer
 from gp_rl.cli.arguments import make_parser
 from gp_rl.cli.main import main
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.setup import Stream, derive_seeds
 from gp_rl.quadrature import SELECTORS
+from gp_rl.seeds import Stream, derive_seeds
 
 TRAIN = "train Pendulum-v1 --episodes 6 --paid 2 --iterations 2 --horizon 5"
 REWARDS = """

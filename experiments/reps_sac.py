@@ -1,0 +1,32 @@
+"""Stable-Baselines3's SAC on the REPS tasks. It needs the `bench` extra."""
+
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3 import SAC
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from gp_rl.envs import TASK_IDS
+
+TUNED: dict[str, Any] = {"gamma": 0.95, "learning_rate": 3e-3, "width": 64, "normalise": True}
+
+
+def sac_rewards(task: str, seed: int, rollouts: int, **changes: Any) -> list[float]:
+    """Each roll-out's mean reward, after as many random roll-outs as REPS takes."""
+    settings = TUNED | changes
+    env = Monitor(gym.make(TASK_IDS[task]))
+    steps, envs = env.spec.max_episode_steps, DummyVecEnv([lambda: env])
+    if settings.pop("normalise"):
+        images = env.metadata.get("images", False)
+        envs = VecNormalize(envs, norm_obs=not images, gamma=settings["gamma"])
+    SAC(
+        "MlpPolicy",
+        envs,
+        learning_starts=steps * env.metadata.get("random_rollouts", 9),
+        policy_kwargs={"net_arch": [settings.pop("width")] * 2},
+        seed=seed,
+        device="cpu",
+        **settings,
+    ).learn(steps * rollouts)
+    return [total / steps for total in env.get_episode_rewards()]

@@ -1,0 +1,149 @@
+"""GP regression of several outputs in which sample i has the noise variance noise / weight_i.
+
+Exact, or on inducing points with rank-one updates. All arrays are NumPy's, in float64.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg.blas import dgemm
+
+from gp_rl.kernels.frozen import FrozenKernel
+from gp_rl.kernels.inducing import Basis
+
+State = dict[str, np.ndarray]
+
+
+class ExactRegression:
+    """Of `targets` (n, k) on `inputs` (n, D). It costs O(n³), and O(n²) for a variance."""
+
+    def __init__(
+        self,
+        kernel: FrozenKernel,
+        inputs: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        noise: float,
+    ) -> None:
+        self.kernel, self.noise, self._values = kernel, noise, kernel.against(inputs)
+        self.inputs, self.targets, self.weights = inputs, targets, weights
+        self.shape = inputs.shape[1], targets.shape[1]
+        # Scaling by √w, in place of dividing the noise by w, allows weights of zero.
+        gram, self._roots = self._values(inputs), np.sqrt(weights)[:, None]
+        scaled = self._roots * gram * self._roots.T
+        scaled[np.diag_indices(len(inputs))] += noise
+        self._factor = cholesky(scaled, lower=True, overwrite_a=True)
+        self._coefficients = self._roots * cho_solve((self._factor, True), self._roots * targets)
+        errors = targets - gram @ self._coefficients
+        self._residual_variance = weights @ errors**2 / weights.sum()
+
+    def mean(self, inputs: np.ndarray) -> np.ndarray:
+        return self._values(inputs) @ self._coefficients
+
+    def posterior(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean (n, k), and the latent variance (n,) that the outputs share."""
+        values = self._values(inputs)
+        right = self._roots * values.T
+        known = solve_triangular(self._factor, right, lower=True, check_finite=False)
+        variance = self.kernel.diagonal(inputs) - (known * known).sum(0)
+        return values @ self._coefficients, np.maximum(variance, 0)
+
+    def residual_variance(self) -> np.ndarray:
+        """The weighted mean squared error (k,) on the samples."""
+        return self._residual_variance
+
+    def state(self) -> State:
+        return {"inputs": self.inputs, "targets": self.targets, "weights": self.weights}
+
+
+@dataclass(eq=False)
+class InducingRegression:
+    """Ridge regression on the whitened features q (m,) of inducing points. It keeps no samples."""
+
+    basis: Basis
+    noise: float
+    inverse: np.ndarray  # (m, m): Π = (Σ w q qᵀ + noise I)⁻¹
+    coefficients: np.ndarray  # (m, k): Π Σ w q yᵀ
+    loss: np.ndarray  # (k,): Σ w error² + noise ‖coefficients‖²
+    total_weight: float
+
+    @classmethod
+    def fit(
+        cls,
+        basis: Basis,
+        inputs: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        noise: float,
+    ) -> Self:
+        roots = np.sqrt(weights)[:, None]
+        features, targets = roots * basis(inputs), roots * targets
+        inverse = np.linalg.inv(features.T @ features + noise * np.eye(features.shape[1]))
+        inverse = (inverse + inverse.T) / 2
+        coefficients = inverse @ (features.T @ targets)
+        errors = targets - features @ coefficients
+        loss = (errors**2).sum(0) + noise * (coefficients**2).sum(0)
+        return cls(basis, noise, inverse, coefficients, loss, float(weights.sum()))
+
+    @property
+    def kernel(self) -> FrozenKernel:
+        return self.basis.kernel
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(D, k)."""
+        return self.basis.points.shape[1], len(self.loss)
+
+    def mean(self, inputs: np.ndarray) -> np.ndarray:
+        return self.basis(inputs) @ self.coefficients
+
+    def posterior(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As the exact one. The variance includes what the inducing points do not span."""
+        features = self.basis(inputs)
+        known = np.vecdot(features, features - self.noise * (features @ self.inverse))
+        variance = self.kernel.diagonal(inputs) - known
+        return features @ self.coefficients, np.maximum(variance, 0)
+
+    def residual_variance(self) -> np.ndarray:
+        penalty = self.noise * np.vecdot(self.coefficients.T, self.coefficients.T)
+        return np.maximum(self.loss - penalty, 0) / self.total_weight
+
+    def update(self, point: np.ndarray, target: np.ndarray, weight: float) -> np.ndarray:
+        """Add one sample in O(m² + m k), and return the new mean (k,) at its `point` (D,)."""
+        return self.absorb(self.basis(point[None])[0], target, weight)
+
+    def absorb(self, features: np.ndarray, target: np.ndarray, weight: float) -> np.ndarray:
+        """Eqs. 23 and 31 to 33 of Chen, Poupart and Geng 2016, as recursive least squares."""
+        direction, error = self.inverse @ features, target - features @ self.coefficients
+        kept = 1 / (1 + weight * float(features @ direction))
+        # The same factor on both sides keeps Π symmetric.
+        root = math.sqrt(weight * kept)
+        direction, surprise = root * direction, root * error
+        self.inverse = _add_outer(self.inverse, -1.0, direction, direction)
+        self.coefficients = _add_outer(self.coefficients, 1.0, direction, surprise)
+        self.loss += surprise * surprise
+        self.total_weight += weight
+        return target - kept * error
+
+    def state(self) -> State:
+        arrays = {"inverse": self.inverse, "coefficients": self.coefficients, "loss": self.loss}
+        return {"points": self.basis.points, "total_weight": np.array(self.total_weight), **arrays}
+
+
+Regression = ExactRegression | InducingRegression
+
+
+def restore_regression(kernel: FrozenKernel, noise: float, state: State) -> Regression:
+    if "points" not in state:
+        return ExactRegression(kernel, state["inputs"], state["targets"], state["weights"], noise)
+    arrays = state["inverse"], state["coefficients"], state["loss"]
+    basis = Basis(kernel, state["points"])
+    return InducingRegression(basis, noise, *arrays, float(state["total_weight"]))
+
+
+def _add_outer(matrix: np.ndarray, sign: float, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In place, since the transpose has BLAS's layout. `dger` would wake a pool of threads."""
+    return dgemm(sign, right[:, None], left[None], 1.0, matrix.T, overwrite_c=True).T

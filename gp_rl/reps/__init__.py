@@ -1,0 +1,1 @@
+"""Relative entropy policy search with kernel embeddings (Chen, Poupart and Geng 2016)."""

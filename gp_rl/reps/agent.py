@@ -1,0 +1,212 @@
+"""REPS as a stream of transitions: what is kept, when it is fitted, and which action follows."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any, SupportsFloat, cast
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
+
+from gp_rl.envs.spaces import ContinuousActions, ObservationEncoder, batch_of_one
+from gp_rl.episodes import Observations
+from gp_rl.errors import UserError
+from gp_rl.gp.weighted import State
+from gp_rl.kernels import Columns, KernelFactory
+from gp_rl.networks import seeded
+from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
+from gp_rl.reps.fitting import fit
+from gp_rl.reps.inputs import MAX_EXACT, finite
+from gp_rl.reps.kernels import TrainableKernel
+from gp_rl.reps.memory import Memory, Samples
+from gp_rl.reps.solution import Kernels, Solution
+from gp_rl.reps.storage import join, restore_solution, section, solution_state
+from gp_rl.seeds import Stream, derive_seeds
+
+FIRST_FIT_STEPS = 60  # however short the random roll-outs are
+MAX_MEMORY_VALUES = 2**26  # observations, and as many next ones: 1 GB
+MAX_POINTS = 2000
+OVERSHOOT = 1.0  # how far past a bound a draw counts, so that the mean can sit on the bound
+
+
+@dataclass
+class Clock:
+    steps: int = 0
+    episodes: int = 0  # that have ended
+    age: int = 0  # steps in the open one
+    next_fit: int = 0
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class Agent:
+    exact: bool
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        kernel: KernelFactory | None,
+        search: Search,
+    ) -> None:
+        if not isinstance(action_space, spaces.Box) or not action_space.low.size:
+            raise UserError(f"REPS needs Box actions, not {action_space}; `Trainer` takes others")
+        self.encoder = ObservationEncoder(observation_space)
+        self.actions = actions = ContinuousActions(action_space)
+        self.search, self.clock = search, Clock()
+        self._check_sizes()
+        self._bounds = actions.features(np.array([actions.low, actions.high]))
+        self.memory = Memory(search.max_window, self.encoder.size, actions.size)
+        state = range(self.encoder.size)
+        action = range(len(state), len(state) + actions.size)
+        with seeded(self._seed(Stream.AGENT)):
+            parts = Columns(state, range(0)), Columns(state, action)
+            self._fresh_kernels = Kernels(*(TrainableKernel.make(kernel, c) for c in parts))
+        self.solution: Solution | None = None
+        self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT))
+        self._last_draw = np.zeros(actions.size)
+
+    def _check_sizes(self) -> None:
+        search = self.search
+        if search.min_window > search.max_window:
+            raise UserError(
+                f"min_window {search.min_window} is above max_window {search.max_window}"
+            )
+        if search.max_window * (self.encoder.size + self.actions.size) > MAX_MEMORY_VALUES:
+            raise UserError(
+                f"{search.max_window:,} observations of {self.encoder.size:,} numbers are more "
+                f"than the {MAX_MEMORY_VALUES:,} that REPS keeps; shrink them or lower max_window"
+            )
+        if max(search.state_points, search.model_points) > MAX_POINTS:
+            raise UserError(f"state_points and model_points must be at most {MAX_POINTS:,}")
+        if self.exact and search.max_window > MAX_EXACT:
+            raise UserError(f"max_window must be at most {MAX_EXACT:,} for the batch learner")
+        if self.exact and not search.refresh:
+            raise UserError("only the online learner can do without refresh")
+
+    def predict(
+        self,
+        observation: Observations,
+        deterministic: bool = True,
+        *,
+        state: None = None,
+        episode_start: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation or a batch of them, as in Stable-Baselines3.
+
+        REPS learns from the spread of its actions: before `update`, pass `deterministic=False`.
+        """
+        observations, is_batch = self.encoder.as_batch(observation)
+        draws, actions = self._act(observations, None if deterministic else self._predict_rng)
+        if not (deterministic or is_batch):
+            self._last_draw = draws[0]
+        return actions if is_batch else actions[0], None
+
+    def _act(
+        self, observations: Observations, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.encoder(observations)
+        if self.solution:
+            draws = self.solution.draw(rows, rng)
+        else:  # the GP's prior
+            shape = len(rows), self.actions.size
+            draws = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        return draws, self.actions.decode(draws)
+
+    def update(
+        self,
+        observation: Observations,
+        action: ArrayLike,
+        reward: SupportsFloat,
+        next_observation: Observations,
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> None:
+        """Learn from one transition. Either flag ends the episode. Bad input changes nothing."""
+        ended, cut = (
+            _flag(*pair) for pair in (("terminated", terminated), ("truncated", truncated))
+        )
+        sample = Samples(
+            self._row("observation", observation),
+            *self._applied_and_drawn(action),
+            finite("reward", np.squeeze(cast(ArrayLike, reward))),
+            self._row("next_observation", next_observation),
+            np.asarray(float(ended)),
+            np.asarray(self.clock.age),
+        )
+        if self.solution and not self.exact:
+            self.solution.absorb(sample)
+        self.memory.add(sample)
+        self.clock.steps += 1
+        self.clock.age += 1
+        if ended or cut:
+            self._end_episode()
+        if self._fit_is_due():
+            self.refit()
+
+    def _row(self, name: str, observation: Observations) -> np.ndarray:
+        return finite(name, self.encoder(batch_of_one(observation))[0], self.encoder.size)
+
+    def _applied_and_drawn(self, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """An action of our own stands for its draw, since clipping would bias the mean inwards."""
+        given = finite("action", action, *self.actions.space.shape)
+        own = (self.actions.decode(self._last_draw[None])[0] == given).all()
+        scaled, (low, high) = self.actions.features(given[None])[0], self._bounds
+        drawn = self._last_draw if own else scaled
+        return scaled.clip(low, high), drawn.clip(low - OVERSHOOT, high + OVERSHOOT)
+
+    def _end_episode(self) -> None:
+        self.clock.episodes += self.clock.age > 0
+        self.clock.age = 0
+
+    def _fit_is_due(self) -> bool:
+        clock, search = self.clock, self.search
+        if self.solution:
+            return search.refresh and clock.steps >= clock.next_fit
+        explored = clock.episodes >= (search.random_rollouts or RANDOM_ROLLOUTS)
+        return (explored and clock.steps >= FIRST_FIT_STEPS) or clock.steps >= search.max_window
+
+    def refit(self) -> None:
+        """Choose inducing points and solve the dual now, as `update` does when it is time."""
+        if not len(self.memory):
+            raise UserError("there is no transition to fit")
+        search, earlier, seed = self.search, self.solution, self._seed(Stream.FIT, self.clock.steps)
+        window = max(self.memory.steps_in(search.window_rollouts), search.min_window)
+        samples = self.memory.latest(window if earlier else len(self.memory))
+        kernels, units = (
+            (earlier.kernels, earlier.units) if earlier else (self._fresh_kernels, None)
+        )
+        # NumPy, SciPy and torch each have a pool, and on matrices this small they only contend.
+        with _thread_pools().limit(limits=1), seeded(seed):
+            rng = np.random.default_rng(seed)
+            self.solution = fit(samples, kernels, units, search, self.exact, rng)
+        self.clock.next_fit = self.clock.steps + window // search.fits_per_window
+
+    def _seed(self, stream: Stream, count: int = 0) -> int:
+        return derive_seeds(self.search.seed, stream, count)[0]
+
+    def _state(self) -> State:
+        generator = json.dumps(self._predict_rng.bit_generator.state).encode()
+        drawing = {"generator": np.frombuffer(generator, np.uint8), "last": self._last_draw}
+        state = join(clock=asdict(self.clock), memory=self.memory.state(), draw=drawing)
+        return state | (solution_state(self.solution) if self.solution else {})
+
+    def _restore(self, state: State) -> None:
+        self.clock = Clock(**{name: int(n) for name, n in section(state, "clock").items()})
+        self.memory.restore(section(state, "memory"))
+        self._predict_rng.bit_generator.state = json.loads(state["draw.generator"].tobytes())
+        self._last_draw = state["draw.last"]
+        if self.clock.next_fit:
+            with _thread_pools().limit(limits=1):
+                self.solution = restore_solution(state, self._fresh_kernels, self.search)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if np.ndim(value) or value not in (False, True):
+        raise UserError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -1,0 +1,52 @@
+"""Every setting of a REPS run. The flags come from these fields, so no torch is imported."""
+
+from dataclasses import dataclass
+
+from gp_rl.settings import (
+    COUNT,
+    DISCOUNT,
+    NON_NEGATIVE,
+    OPTIONAL,
+    OPTIONAL_SWITCH,
+    POSITIVE,
+    SWITCH,
+    WHOLE,
+    Checked,
+    setting,
+)
+
+RANDOM_ROLLOUTS = 9
+
+
+@dataclass(frozen=True)
+class Search(Checked):
+    """the learner"""
+
+    seed: int = setting(0, WHOLE, "fixes the whole run")
+    horizon: int | None = setting(None, OPTIONAL, "cut roll-outs short after this many steps")
+    random_rollouts: int | None = setting(
+        None,
+        OPTIONAL,
+        f"roll-outs before learning (default: the task's, or {RANDOM_ROLLOUTS})",
+    )
+    images: bool | None = setting(
+        None, OPTIONAL_SWITCH, "give all columns of an observation one scale (default: the task's)"
+    )
+    epsilon: float = setting(1.0, POSITIVE, "the KL bound on one step of the search")
+    gamma: float = setting(0.95, DISCOUNT, "discount")
+    refresh: bool = setting(
+        True, SWITCH, "renew the inducing points and the dual; without, it is the paper's form"
+    )
+    window_rollouts: int = setting(12, COUNT, "a fit uses the steps of this many roll-outs")
+    min_window: int = setting(480, COUNT, "but at least this many steps")
+    max_window: int = setting(2400, COUNT, "and at most this many, which is all that is kept")
+    fits_per_window: int = setting(4, COUNT, "fits in the time that renews the window")
+    state_points: int = setting(60, COUNT, "inducing points of the value and the online policy")
+    model_points: int = setting(120, COUNT, "inducing points of the online embedding")
+    value_ridge: float = setting(0.04, POSITIVE, "the dual's ridge, times the number of samples")
+    model_ridge: float = setting(1e-3, POSITIVE, "the embedding's λ")
+    policy_noise: float = setting(1.0, POSITIVE, "the policy's λ")
+    min_variance: float = setting(0.004, POSITIVE, "of an action, with its bounds at ±1")
+    curiosity: float = setting(0.15, NON_NEGATIVE, "share of the GP's variance in an action's")
+    fit_kernels: bool = setting(False, SWITCH, "train the kernels by marginal likelihood")
+    kernel_rate: float = setting(0.01, POSITIVE, "Adam's rate for that")

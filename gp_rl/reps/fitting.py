@@ -1,0 +1,99 @@
+"""Algorithm 1, lines 3 to 7: from a window of samples to a policy."""
+
+import numpy as np
+
+from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression
+from gp_rl.kernels.inducing import CANDIDATES_PER_POINT, Basis, spread_points
+from gp_rl.reps.config import Search
+from gp_rl.reps.dual import solve_dual
+from gp_rl.reps.embedding import ConditionalEmbedding
+from gp_rl.reps.kernels import TrainableKernel
+from gp_rl.reps.memory import Samples
+from gp_rl.reps.policy import GPPolicy
+from gp_rl.reps.solution import Bellman, Kernels, Solution, Weighting
+from gp_rl.reps.units import Units, model_inputs
+
+FIRST_KERNEL_STEPS, KERNEL_STEPS = 100, 10
+
+
+def fit(
+    samples: Samples,
+    kernels: Kernels,
+    earlier: Units | None,
+    search: Search,
+    exact: bool,
+    rng: np.random.Generator,
+) -> Solution:
+    if earlier is None:
+        units = Units.first(samples.observations, bool(search.images), rng)
+    else:
+        units = earlier.following(samples.observations, bool(search.images))
+    states, next_states = map(units.states, (samples.observations, samples.next_observations))
+    inputs = model_inputs(states, samples.actions)
+
+    def tuned(kernel: TrainableKernel, inputs: np.ndarray, targets: np.ndarray) -> TrainableKernel:
+        steps = FIRST_KERNEL_STEPS if earlier is None else KERNEL_STEPS
+        return kernel.trained(inputs, targets, steps, search.kernel_rate, rng)
+
+    def basis_for(kernel: TrainableKernel, inputs: np.ndarray, rank: int) -> Basis:
+        frozen = kernel.normalised(inputs)
+        rows = rng.permutation(len(inputs))[: CANDIDATES_PER_POINT * rank]
+        return Basis(frozen, spread_points(frozen, inputs[rows], rank))
+
+    if search.fit_kernels:
+        returns = discounted_returns(samples, search.gamma)[:, None]
+        kernels = kernels._replace(state=tuned(kernels.state, states, returns))
+    basis = basis_for(kernels.state, states, search.state_points)
+    features = basis(states)
+    bellman = bellman_for(samples, features, search.gamma)
+    outcomes = bellman.outcomes(features, basis(next_states), samples.terminated)
+
+    if search.fit_kernels:
+        kernels = kernels._replace(model=tuned(kernels.model, inputs, outcomes))
+    model: Regression
+    data = inputs, outcomes, np.ones(len(inputs)), search.model_ridge
+    if exact:
+        model = ExactRegression(kernels.model.normalised(inputs), *data)
+    else:
+        model = InducingRegression.fit(basis_for(kernels.model, inputs, search.model_points), *data)
+
+    terms = bellman.terms(samples.rewards, features, model.mean(inputs))
+    dual = solve_dual(*terms, search.epsilon, search.value_ridge / len(states))
+    log_cap = float(np.log(dual.weights.max()))
+    weighting = Weighting(
+        dual.coefficients, dual.temperature, dual.baseline, log_cap, dual.divergence
+    )
+
+    data = states, samples.draws, dual.weights, search.policy_noise
+    actor = ExactRegression(basis.kernel, *data) if exact else InducingRegression.fit(basis, *data)
+    policy = GPPolicy(actor, search.min_variance, search.curiosity)
+    return Solution(kernels, units, basis, ConditionalEmbedding(model), bellman, weighting, policy)
+
+
+def bellman_for(samples: Samples, features: np.ndarray, gamma: float) -> Bellman:
+    """Where the samples start and restart, and what a termination costs.
+
+    Discounting from the first state alone would put all weight on the head of a long episode,
+    further from the samples than ε allows. So an episode restarts every 2 / (1 − γ) steps.
+
+    After a termination the next state is a fresh start. By itself that would make ending free,
+    so it forfeits the mean reward of the γ / (1 − γ) steps that pass until a restart.
+    """
+    restarts = samples.ages % round(2 / (1 - gamma)) == 0
+    restart = features[restarts].mean(0) if restarts.any() else features[0]
+    starts = samples.ages == 0
+    start = features[starts].mean(0) if starts.any() else restart
+    idle = gamma / (1 - gamma)
+    rate = samples.rewards.sum() / (len(features) + idle * samples.terminated.sum())
+    return Bellman(gamma, float(idle * rate), start, restart)
+
+
+def discounted_returns(samples: Samples, gamma: float) -> np.ndarray:
+    """A stand-in for the value (n,). An episode that is cut short goes on at its last reward."""
+    returns, later = np.empty(len(samples.rewards)), 0.0
+    goes_on = np.append(samples.ages[1:] > 0, False)
+    for row, reward in reversed(list(enumerate(samples.rewards))):
+        if not goes_on[row]:
+            later = 0.0 if samples.terminated[row] else reward / (1 - gamma)
+        returns[row] = later = reward + gamma * later
+    return returns

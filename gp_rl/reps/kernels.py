@@ -1,0 +1,77 @@
+"""The two kernels of REPS, and their training by marginal likelihood."""
+
+from copy import deepcopy
+from typing import Self
+
+import numpy as np
+import torch
+from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
+
+from gp_rl.gp.step_gp import StepGP, checked_gp
+from gp_rl.kernels import Columns, KernelFactory
+from gp_rl.kernels.frozen import FrozenKernel
+from gp_rl.networks import Descent
+
+MINIBATCH = 128
+MAX_GRADIENT_NORM = 10.0
+
+
+def matern(columns: Columns) -> Kernel:
+    """Matérn 3/2 on the state, times the same on the action where there is one."""
+
+    def factor(dimensions: range, **options: range) -> Kernel:
+        kernel = MaternKernel(1.5, ard_num_dims=len(dimensions), **options)
+        kernel.lengthscale = 1.0
+        return kernel
+
+    if not columns.action:
+        return factor(columns.state)
+    state, action = (factor(part, active_dims=part) for part in (columns.state, columns.action))
+    return state * action
+
+
+class TrainableKernel:
+    """A kernel with the amplitude and the noise that its likelihood needs. It never changes."""
+
+    def __init__(self, gp: StepGP, columns: int) -> None:
+        self.gp, self.columns = gp, columns
+        self.frozen = FrozenKernel(gp.covar_module.base_kernel, columns)
+
+    @classmethod
+    def make(cls, factory: KernelFactory | None, columns: Columns) -> Self:
+        if factory is None:
+            kernel = matern(columns)
+        else:
+            # A copy, since a factory may hand the same modules to both parts.
+            kernel = deepcopy(checked_gp(factory, columns, torch.device("cpu")).covar_module)
+        return cls(StepGP(ScaleKernel(kernel)), len(columns))
+
+    def trained(
+        self,
+        inputs: np.ndarray,
+        targets: np.ndarray,
+        steps: int,
+        rate: float,
+        rng: np.random.Generator,
+    ) -> Self:
+        """After that many Adam steps on the marginal likelihood of `targets` (n, k)."""
+        centred, gp = targets - targets.mean(0), deepcopy(self.gp)
+        if not centred.any():
+            return self
+        points, draws = torch.tensor(inputs), torch.tensor(centred.T / centred.std())
+        parts = (torch.tensor(rng.permutation(len(inputs))[:MINIBATCH]) for _ in range(steps))
+        descent = Descent(gp, rate, MAX_GRADIENT_NORM)
+        descent.run(lambda rows: gp.loss(points[rows], draws[:, rows]), parts)
+        return type(self)(gp, self.columns)
+
+    def restored(self, state: dict[str, np.ndarray]) -> Self:
+        gp = deepcopy(self.gp)
+        gp.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        return type(self)(gp, self.columns)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self.gp.state_dict().items()}
+
+    def normalised(self, inputs: np.ndarray) -> FrozenKernel:
+        """With a mean variance of 1 on `inputs`, which the ridges are relative to."""
+        return self.frozen.scaled(1 / (float(self.frozen.diagonal(inputs).mean()) or 1.0))

@@ -1,0 +1,197 @@
+"""The batch and the online learner: an agent with its environment and its run folder."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from itertools import count
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from gp_rl.envs import TASK_IDS
+from gp_rl.envs.making import EnvSource, make_env
+from gp_rl.envs.rollout import check_cap
+from gp_rl.envs.simulators import SeparateEnvs
+from gp_rl.envs.spaces import batch_of_one
+from gp_rl.episodes import map_observations
+from gp_rl.errors import UserError, blame, whole_number
+from gp_rl.kernels import KernelFactory
+from gp_rl.reps.agent import Agent
+from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
+from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.evaluation import evaluate
+from gp_rl.runs.folder import AGENT, RunFolder, label
+from gp_rl.seeds import Stream
+from gp_rl.settings import refuse_unknown
+
+CHECKPOINT_SECONDS = 5.0  # writing the state takes as long as a short roll-out
+
+Metrics = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+class Learner(Agent):
+    """Kernel REPS on a Gymnasium environment with Box actions.
+
+    Args:
+        env: a task's name, a Gymnasium id, an Env, or a function that makes one.
+        kernel: a function from `Columns` to a GPyTorch kernel; Matérn 3/2 by default.
+        out: a new or empty run folder, which `learn` keeps up to date.
+        **settings: the other fields of `gp_rl.reps.config`, as `gp-rl reps --help` lists them.
+    """
+
+    mode: str
+
+    def __init__(
+        self,
+        env: EnvSource | gym.Env,
+        seed: int = Search.seed,
+        kernel: KernelFactory | None = None,
+        out: PathLike | None = None,
+        **settings: Any,
+    ) -> None:
+        refuse_unknown(settings, (Search,), "reps")
+        search = Search(seed, **settings)
+        self.folder = None if out is None else RunFolder(out)
+        if self.folder:
+            self.folder.check_unused()
+        made = env if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
+        if not isinstance(made, gym.Env):
+            raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
+        self.env = made
+        super().__init__(made.observation_space, made.action_space, kernel, _declared(search, made))
+        self.env_id = TASK_IDS.get(env, env) if isinstance(env, str) else None
+        name = made.spec.id if made.spec else label(made.unwrapped)
+        self.sources = {"env": name, "kernel": label(kernel)}
+        self.metrics: list[Metrics] = []
+        self._own_folders: set[os.PathLike[str]] = set()
+
+    def learn(self, rollouts: int, callback: Callable[[Metrics], None] | None = None) -> Self:
+        """Run that many more episodes, and give each one's metrics to `callback`."""
+        saved = -np.inf
+        for left in reversed(range(whole_number("rollouts", rollouts, minimum=0))):
+            self.metrics.append(self._roll_out())
+            if self.folder and (not left or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                self.save(self.folder.path)
+                saved = time.monotonic()
+            elif self.folder:
+                self.folder.log(self.metrics[-1])
+            if callback:
+                callback(self.metrics[-1])
+        return self
+
+    def _roll_out(self) -> Metrics:
+        started, total, horizon = time.perf_counter(), 0.0, self.search.horizon
+        self._end_episode()  # one that was left open
+        number = self.clock.episodes + 1
+        rng = np.random.default_rng(self._seed(Stream.ACTIONS, number))
+        with blame("the environment's reset failed"):
+            observation, _ = self.env.reset(seed=self._seed(Stream.RESETS, number))
+        for elapsed in count(1):
+            # Copies, since some environments work on both in place.
+            before = map_observations(np.array, observation)
+            (self._last_draw,), (action,) = self._act(batch_of_one(before), rng)
+            with blame("the environment's step failed"):
+                observation, reward, terminated, truncated, _ = self.env.step(action.copy())
+            truncated = truncated or elapsed == horizon
+            self.update(before, action, reward, observation, terminated, truncated)
+            total += np.asarray(reward).item()
+            if terminated or truncated:
+                break
+            check_cap(str(number), elapsed, horizon)
+        metrics = {
+            "rollout": len(self.metrics) + 1,
+            "env_steps": self.clock.steps,
+            "mean_reward": total / elapsed,
+            "return": total,
+        }
+        if self.solution:
+            metrics["divergence"] = float(self.solution.weighting.divergence)
+            metrics["action_noise"] = float(np.sqrt(self.solution.policy.base_variance().mean()))
+        return metrics | {"seconds": time.perf_counter() - started}
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        reward: RewardFunction | None = None,
+        deterministic: bool = True,
+        seed: int = 0,
+    ) -> np.ndarray:
+        """The returns of fresh episodes, which teach the learner nothing."""
+        simulator, horizon = SeparateEnvs(self.env, lambda: self.env, 1), self.search.horizon
+        return evaluate(simulator, self._act, episodes, reward, deterministic, seed, horizon)
+
+    def close(self) -> None:
+        """Close the environment."""
+        self.env.close()
+
+    def save(self, run_folder: PathLike) -> None:
+        """Write the whole learner: to a new folder, or one that it wrote or was loaded from."""
+        folder = RunFolder(run_folder)
+        if folder.path.resolve() not in self._own_folders:
+            settings = asdict(self.search)
+            config = {"command": "reps", "mode": self.mode, **self.sources, "env_id": self.env_id}
+            folder.create({**config, "settings": settings})
+            self._own_folders.add(folder.path.resolve())
+        # The log first: `load` drops the lines that the state does not know of.
+        folder.replace_log(self.metrics)
+        state = {**self._state(), "rollouts": np.array(len(self.metrics))}
+        folder.save_policy({name: torch.tensor(array) for name, array in state.items()}, AGENT)
+
+    @classmethod
+    def load(
+        cls,
+        run_folder: PathLike,
+        env: EnvSource | gym.Env | None = None,
+        kernel: KernelFactory | None = None,
+    ) -> Self:
+        """The learner as it was saved. Pass again an `env` that was no id, and a `kernel`."""
+        folder = RunFolder(run_folder)
+        config = folder.config_of("reps")
+        if config.get("mode") != cls.mode:
+            raise UserError(f"{folder.path} has mode {config.get('mode')!r}, not {cls.mode!r}")
+        if config.get("kernel") and kernel is None:
+            raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
+        learner = cls(folder.env_id() if env is None else env, kernel=kernel, **config["settings"])
+        state = {name: tensor.numpy().copy() for name, tensor in folder.policy(AGENT).items()}
+        metrics = folder.metrics()
+        try:
+            learner._restore(state)
+            learner.metrics = metrics[: int(state["rollouts"])]
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise UserError(f"the learner in {folder.path} does not fit: {error!r}") from error
+        learner._own_folders.add(folder.path.resolve())
+        return learner
+
+
+class OnlineREPS(Learner):
+    """Algorithm 2 of Chen, Poupart and Geng 2016: every transition changes the policy, in O(m²).
+
+    Unless `refresh=False`, the inducing points and the dual follow the policy. See `Learner`.
+    """
+
+    mode, exact = "online", False
+
+
+class BatchREPS(Learner):
+    """Algorithm 1 of Chen, Poupart and Geng 2016: exact fits to the latest samples, in O(n³).
+
+    The policy stands still between them. See `Learner`.
+    """
+
+    mode, exact = "batch", True
+
+
+LEARNERS: dict[str, type[Learner]] = {"online": OnlineREPS, "batch": BatchREPS}
+
+
+def _declared(search: Search, env: gym.Env) -> Search:
+    """Fill in what the settings leave to the task's metadata."""
+    space = env.observation_space
+    looks_like_images = space.dtype == np.uint8 and len(space.shape or ()) > 1
+    defaults = {"random_rollouts": RANDOM_ROLLOUTS, "images": bool(looks_like_images)}
+    open_names = (name for name in defaults if getattr(search, name) is None)
+    return replace(search, **{name: env.metadata.get(name, defaults[name]) for name in open_names})

@@ -1,0 +1,34 @@
+"""The returns of a policy on fresh episodes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gp_rl.envs.rollout import roll_out
+from gp_rl.envs.simulators import Simulator
+from gp_rl.errors import whole_number
+from gp_rl.rewards.calling import RewardFunction, call_reward
+from gp_rl.rewards.ledger import checked_result
+from gp_rl.seeds import Stream, derive_seeds
+
+
+def evaluate(
+    simulator: Simulator,
+    act: Callable[..., tuple[np.ndarray, np.ndarray]],
+    episodes: int,
+    reward: RewardFunction | None,
+    deterministic: bool,
+    seed: int,
+    horizon: int | None,
+) -> np.ndarray:
+    """`act(observations, rng)` gives draws and actions, without noise if `rng` is None."""
+    count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
+    noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
+    rng = None if deterministic else np.random.default_rng(noise_seed)
+    ids = [f"eval-{seed}-{i}" for i in range(count)]
+    rolled, rewards = roll_out(simulator, partial(act, rng=rng), ids, seeds, horizon)
+    if reward is not None:
+        chosen = (rolled[index] for index in range(count))
+        rewards = [checked_result(e.id, len(e), call_reward(reward, e)) for e in chosen]
+    return np.array([steps.sum() for steps in rewards])
