@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+LARGEST = 1e100  # squares and their sums must not overflow
+NOT_FINITE = f"NaN or infinity, or a number beyond ±{LARGEST:g}"
+
 
 class UserError(ValueError):
     """Bad input. The message names the cause; the command line prints it and exits with 2."""

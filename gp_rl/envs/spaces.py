@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gp_rl.episodes import Observations, map_observations
-from gp_rl.errors import UserError
+from gp_rl.errors import LARGEST, NOT_FINITE, UserError
 
 UNBOUNDED = 1e30  # some environments write the largest float where they mean infinity
 
@@ -33,9 +33,19 @@ class ObservationEncoder:
         """A batch of n observations to (n, size), in float64."""
         parts = [_flatten(_find(observations, path), leaf, path) for path, leaf in self._leaves]
         rows = np.concatenate(parts, axis=1, dtype=np.float64)
-        if not np.isfinite(rows).all():
-            raise UserError("an observation contains NaN or infinity")
+        if not np.abs(rows).max(initial=0) < LARGEST:
+            raise UserError(f"an observation contains {NOT_FINITE}")
         return rows
+
+    def one(self, observation: Observations) -> np.ndarray:
+        """One observation to (size,), at a fraction of the cost where it is a plain array."""
+        space = self.space
+        plain = type(observation) is np.ndarray and type(space) is spaces.Box
+        if plain and observation.shape == space.shape and observation.dtype.kind == "f":
+            row = observation.astype(np.float64).ravel()
+            if np.abs(row).max() < LARGEST:
+                return row
+        return self(batch_of_one(observation))[0]
 
     def as_batch(self, observation: Observations) -> tuple[Observations, bool]:
         """One observation or a batch of them as a batch, and whether it was one already."""
@@ -99,20 +109,20 @@ class ContinuousActions:
         bounded = (self.low > -UNBOUNDED) & (self.high < UNBOUNDED)
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
         self.radius = (high - low) / 2
+        self._unit = np.where(self.radius > 0, self.radius, 1.0)
         # With one bound only, start from the allowed value nearest to zero.
         self.centre = np.clip((high + low) / 2, self.low, self.high)
 
     def decode(self, samples: np.ndarray) -> np.ndarray:
         """The policy's draws (n, A) to n actions that lie in the space."""
-        actions = np.clip(self.centre + self.radius * samples, self.low, self.high)
-        if not np.issubdtype(self.space.dtype, np.floating):
+        actions = np.minimum(np.maximum(self.centre + self.radius * samples, self.low), self.high)
+        if self.space.dtype.kind != "f":
             actions = actions.round()
         return actions.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         """n actions to (n, size), for the GP."""
-        offsets = actions.reshape(len(actions), -1) - self.centre
-        return offsets / np.where(self.radius > 0, self.radius, 1.0)
+        return (actions.reshape(len(actions), -1) - self.centre) / self._unit
 
 
 class DiscreteActions:

@@ -109,7 +109,7 @@ class InducingRegression:
 
     def residual_variance(self) -> np.ndarray:
         penalty = self.noise * np.vecdot(self.coefficients.T, self.coefficients.T)
-        return np.maximum(self.loss - penalty, 0) / self.total_weight
+        return (self.loss - penalty) / self.total_weight
 
     def update(self, point: np.ndarray, target: np.ndarray, weight: float) -> np.ndarray:
         """Add one sample in O(m² + m k), and return the new mean (k,) at its `point` (D,)."""

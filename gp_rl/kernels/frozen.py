@@ -64,9 +64,10 @@ class FrozenKernel:
         values, scale = _against(self.kernel, points), self.scale
         return values if scale == 1 else lambda inputs: scale * values(inputs)
 
-    def diagonal(self, inputs: np.ndarray) -> np.ndarray:
+    def diagonal(self, inputs: np.ndarray) -> np.ndarray | float:
+        """k(x, x) for (n, D): (n,), or one number where that holds for all."""
         if self._constant_diagonal is not None:
-            return np.full(len(inputs), self.scale * self._constant_diagonal)
+            return self.scale * self._constant_diagonal
         return self.scale * self.kernel(torch.tensor(inputs), diag=True).numpy()
 
 

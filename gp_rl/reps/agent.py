@@ -3,16 +3,16 @@
 import json
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any, SupportsFloat, cast
+from typing import Any, SupportsFloat
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
-from gp_rl.envs.spaces import ContinuousActions, ObservationEncoder, batch_of_one
+from gp_rl.envs.spaces import ContinuousActions, ObservationEncoder
 from gp_rl.episodes import Observations
-from gp_rl.errors import UserError
+from gp_rl.errors import LARGEST, UserError
 from gp_rl.gp.weighted import State
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.networks import seeded
@@ -60,7 +60,9 @@ class Agent:
         self.actions = actions = ContinuousActions(action_space)
         self.search, self.clock = search, Clock()
         self._check_sizes()
-        self._bounds = actions.features(np.array([actions.low, actions.high]))
+        low, high = actions.features(np.array([actions.low, actions.high]))
+        self._lowest = np.array([low, low - OVERSHOOT])  # for an action, and for its draw
+        self._highest = np.array([high, high + OVERSHOOT])
         self.memory = Memory(search.max_window, self.encoder.size, actions.size)
         state = range(self.encoder.size)
         action = range(len(state), len(state) + actions.size)
@@ -69,7 +71,7 @@ class Agent:
             self._fresh_kernels = Kernels(*(TrainableKernel.make(kernel, c) for c in parts))
         self.solution: Solution | None = None
         self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT))
-        self._last_draw = np.zeros(actions.size)
+        self._remember(np.zeros((1, actions.size)))
 
     def _check_sizes(self) -> None:
         search = self.search
@@ -101,22 +103,32 @@ class Agent:
 
         REPS learns from the spread of its actions: before `update`, pass `deterministic=False`.
         """
+        rng = None if deterministic else self._predict_rng
         observations, is_batch = self.encoder.as_batch(observation)
-        draws, actions = self._act(observations, None if deterministic else self._predict_rng)
-        if not (deterministic or is_batch):
-            self._last_draw = draws[0]
-        return actions if is_batch else actions[0], None
+        if is_batch or rng is None:
+            actions = self._act(observations, rng)[1]
+            return actions if is_batch else actions[0], None
+        return self._explore(self.encoder.one(observation), rng), None
 
     def _act(
         self, observations: Observations, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.encoder(observations)
-        if self.solution:
-            draws = self.solution.draw(rows, rng)
-        else:  # the GP's prior
-            shape = len(rows), self.actions.size
-            draws = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        draws = self._draw(self.encoder(observations), rng)
         return draws, self.actions.decode(draws)
+
+    def _explore(self, row: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._remember(self._draw(row[None], rng))
+
+    def _remember(self, draws: np.ndarray) -> np.ndarray:
+        action = self.actions.decode(draws)[0]
+        self._last_draw, self._last_action = draws[0], action.tolist()
+        return action
+
+    def _draw(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if self.solution:
+            return self.solution.draw(rows, rng)
+        shape = len(rows), self.actions.size
+        return np.zeros(shape) if rng is None else rng.standard_normal(shape)  # the GP's prior
 
     def update(
         self,
@@ -128,14 +140,27 @@ class Agent:
         truncated: bool = False,
     ) -> None:
         """Learn from one transition. Either flag ends the episode. Bad input changes nothing."""
-        ended, cut = (
-            _flag(*pair) for pair in (("terminated", terminated), ("truncated", truncated))
+        self._update(
+            self.encoder.one(observation), action, reward, next_observation, terminated, truncated
         )
+
+    def _update(
+        self,
+        row: np.ndarray,
+        action: Any,
+        reward: Any,
+        next_observation: Observations,
+        terminated: bool,
+        truncated: bool,
+    ) -> None:
+        ended, cut = _flag("terminated", terminated), _flag("truncated", truncated)
+        if not (isinstance(reward, float) and abs(reward) < LARGEST):
+            reward = finite("reward", np.squeeze(reward))
         sample = Samples(
-            self._row("observation", observation),
+            row,
             *self._applied_and_drawn(action),
-            finite("reward", np.squeeze(cast(ArrayLike, reward))),
-            self._row("next_observation", next_observation),
+            np.asarray(reward),
+            self.encoder.one(next_observation),
             np.asarray(float(ended)),
             np.asarray(self.clock.age),
         )
@@ -149,16 +174,13 @@ class Agent:
         if self._fit_is_due():
             self.refit()
 
-    def _row(self, name: str, observation: Observations) -> np.ndarray:
-        return finite(name, self.encoder(batch_of_one(observation))[0], self.encoder.size)
-
     def _applied_and_drawn(self, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """An action of our own stands for its draw, since clipping would bias the mean inwards."""
         given = finite("action", action, *self.actions.space.shape)
-        own = (self.actions.decode(self._last_draw[None])[0] == given).all()
-        scaled, (low, high) = self.actions.features(given[None])[0], self._bounds
-        drawn = self._last_draw if own else scaled
-        return scaled.clip(low, high), drawn.clip(low - OVERSHOOT, high + OVERSHOOT)
+        scaled = self.actions.features(given[None])[0]
+        drawn = self._last_draw if given.tolist() == self._last_action else scaled
+        applied, drawn = np.minimum(np.maximum((scaled, drawn), self._lowest), self._highest)
+        return applied, drawn
 
     def _end_episode(self) -> None:
         self.clock.episodes += self.clock.age > 0
@@ -200,13 +222,13 @@ class Agent:
         self.clock = Clock(**{name: int(n) for name, n in section(state, "clock").items()})
         self.memory.restore(section(state, "memory"))
         self._predict_rng.bit_generator.state = json.loads(state["draw.generator"].tobytes())
-        self._last_draw = state["draw.last"]
+        self._remember(state["draw.last"][None])
         if self.clock.next_fit:
             with _thread_pools().limit(limits=1):
                 self.solution = restore_solution(state, self._fresh_kernels, self.search)
 
 
 def _flag(name: str, value: Any) -> bool:
-    if np.ndim(value) or value not in (False, True):
+    if type(value) is not bool and (np.ndim(value) or value not in (False, True)):
         raise UserError(f"{name} must be True or False, not {value!r}")
     return bool(value)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression
-from gp_rl.kernels.inducing import CANDIDATES_PER_POINT, Basis, spread_points
+from gp_rl.kernels.inducing import Basis, spread_points
 from gp_rl.reps.config import Search
 from gp_rl.reps.dual import solve_dual
 from gp_rl.reps.embedding import ConditionalEmbedding
@@ -13,6 +13,7 @@ from gp_rl.reps.policy import GPPolicy
 from gp_rl.reps.solution import Bellman, Kernels, Solution, Weighting
 from gp_rl.reps.units import Units, model_inputs
 
+CANDIDATES_PER_POINT = 3
 FIRST_KERNEL_STEPS, KERNEL_STEPS = 100, 10
 
 

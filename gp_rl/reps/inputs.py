@@ -6,12 +6,11 @@ import numpy as np
 from gpytorch.kernels import Kernel
 from numpy.typing import ArrayLike
 
-from gp_rl.errors import UserError, whole_number
+from gp_rl.errors import LARGEST, NOT_FINITE, UserError, whole_number
 from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression
 from gp_rl.kernels.frozen import FrozenKernel
 from gp_rl.kernels.inducing import Basis, spread_points
 
-LARGEST = 1e100  # squares and their sums must not overflow
 MAX_EXACT = 10_000  # samples or inducing points; their matrix takes 800 MB
 CANDIDATES = 2000
 
@@ -32,7 +31,7 @@ def finite(name: str, values: ArrayLike, *shape: int | None) -> np.ndarray:
         wanted = " × ".join("any" if length is None else str(length) for length in shape)
         raise UserError(f"{name} must be non-empty and {wanted or 'one number'}, not {array.shape}")
     if not np.abs(array).max() < LARGEST:
-        raise UserError(f"{name} contains NaN, infinity or a number beyond ±{LARGEST:g}")
+        raise UserError(f"{name} contains {NOT_FINITE}")
     return array
 
 

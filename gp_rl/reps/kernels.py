@@ -74,4 +74,4 @@ class TrainableKernel:
 
     def normalised(self, inputs: np.ndarray) -> FrozenKernel:
         """With a mean variance of 1 on `inputs`, which the ridges are relative to."""
-        return self.frozen.scaled(1 / (float(self.frozen.diagonal(inputs).mean()) or 1.0))
+        return self.frozen.scaled(1 / (float(np.mean(self.frozen.diagonal(inputs))) or 1.0))

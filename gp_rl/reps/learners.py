@@ -15,8 +15,6 @@ from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env
 from gp_rl.envs.rollout import check_cap
 from gp_rl.envs.simulators import SeparateEnvs
-from gp_rl.envs.spaces import batch_of_one
-from gp_rl.episodes import map_observations
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.reps.agent import Agent
@@ -91,13 +89,13 @@ class Learner(Agent):
         with blame("the environment's reset failed"):
             observation, _ = self.env.reset(seed=self._seed(Stream.RESETS, number))
         for elapsed in count(1):
-            # Copies, since some environments work on both in place.
-            before = map_observations(np.array, observation)
-            (self._last_draw,), (action,) = self._act(batch_of_one(before), rng)
+            row = self.encoder.one(observation)
+            action = self._explore(row, rng)
             with blame("the environment's step failed"):
+                # A copy, since some environments scale or clip the action in place.
                 observation, reward, terminated, truncated, _ = self.env.step(action.copy())
             truncated = truncated or elapsed == horizon
-            self.update(before, action, reward, observation, terminated, truncated)
+            self._update(row, action, reward, observation, terminated, truncated)
             total += np.asarray(reward).item()
             if terminated or truncated:
                 break

@@ -59,7 +59,11 @@ class GPPolicy:
 
     def distribution(self, states: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """(n, D) to the mean and the variance of each action, both (n, A)."""
-        mean, latent = self.regression.posterior(self._checked(states))
+        return self.moments(self._checked(states))
+
+    def moments(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`distribution`, for float64 states that need no check."""
+        mean, latent = self.regression.posterior(states)
         return mean, self.base_variance() + self.curiosity * latent[:, None]
 
     def base_variance(self) -> np.ndarray:

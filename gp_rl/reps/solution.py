@@ -74,8 +74,8 @@ class Solution:
         """(n, D) to actions (n, A) before clipping: the means, if `rng` is None."""
         states = self.units.states(observations)
         if rng is None:
-            return self.policy.mean(states)
-        mean, variance = self.policy.distribution(states)
+            return self.policy.regression.mean(states)
+        mean, variance = self.policy.moments(states)
         return mean + np.sqrt(variance) * rng.standard_normal(mean.shape)
 
     def absorb(self, sample: Samples) -> float:
