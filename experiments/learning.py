@@ -6,25 +6,18 @@ Each run takes one thread. Its curve goes into experiments/results/ as soon as i
 runs that are there already are skipped: delete a file to measure it again.
 """
 
-import argparse
-import json
-import os
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import network_reward  # noqa: F401 (adds its methods)
 import numpy as np
 from hard_rewards import HARD_REWARDS, HardReward
-from reports import REFERENCE, Run, draw_side_by_side, print_table
+from reports import REFERENCE, draw_side_by_side, print_table
+from runner import DOCS, Run, parse_arguments, read, run_missing
 
 import gp_rl
 from gp_rl.runs.plots import curve, draw
-
-HERE = Path(__file__).parent
 
 CHEETAH = {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80}
 PAPER_TASKS = [
@@ -126,54 +119,25 @@ def trust(trainer: gp_rl.Trainer, true_returns: list[float]) -> dict[str, Any]:
     }
 
 
-def read(path: Path) -> list[dict[str, Any]]:
-    lines = path.read_text().splitlines() if path.exists() else []
-    return sorted(map(json.loads, lines), key=lambda run: run["seed"])
-
-
-def results_of(suite: str) -> Path:
-    return HERE / "results" / f"{suite}.jsonl"
-
-
-def run_missing(suite: str, workers: int) -> None:
-    path = results_of(suite)
-    done = {(run["arm"], run["seed"]) for run in read(path)}
-    with ProcessPoolExecutor(workers, mp_context=get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(train, arm, settings, seed)
-            for seed in SEEDS[suite]
-            for arm, settings in SUITES[suite].items()
-            if (arm, seed) not in done
-        ]
-        for job in as_completed(jobs):
-            with path.open("a") as file:
-                print(json.dumps(job.result(), separators=(",", ":")), file=file)
-
-
 def report(suite: str) -> None:
     """Print the suite's table and draw its figure in docs/."""
-    runs = read(results_of(suite))
+    runs = read(suite)
     tasks: dict[str, dict[str, list[Run]]] = defaultdict(dict)
     for arm, settings in SUITES[suite].items():
         cut = f", cut to {settings['horizon']} steps" if "horizon" in settings else ""
         task = settings.get("task") or settings["env"] + cut
         tasks[task][arm.removeprefix(f"{task}: ")] = [run for run in runs if run["arm"] == arm]
     if suite == "scores":  # `full` has been run on two more of these tasks
-        for run in read(results_of("baselines")):
+        for run in read("baselines"):
             if (task := run["arm"].removeprefix("full ppo on ")) in tasks:
                 tasks[task].setdefault(REFERENCE, []).append(run)
     print_table(tasks)
-    path = HERE.parent / "docs" / f"{suite}.png"
+    path = DOCS / f"{suite}.png"
     (draw_side_by_side if suite in ("scores", "hard") else draw)(tasks, path)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="+", choices=SUITES)
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the workers
-    (HERE / "results").mkdir(exist_ok=True)
+    arguments = parse_arguments(__doc__, SUITES)
     for name in arguments.suites:
-        run_missing(name, arguments.workers)
+        run_missing(name, SUITES[name], SEEDS[name], train, arguments.workers)
         report(name)

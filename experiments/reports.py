@@ -1,14 +1,13 @@
 """Tables and figures from the runs of learning.py."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from runner import Run
 
 from gp_rl.runs.plots import TRAIN, draw_panel
 
-Run = dict[str, Any]
 Tasks = dict[str, dict[str, list[Run]]]  # by task, then by arm: one run a seed
 LAST = 10  # iterations in a run's final return
 REFERENCE = "full, 64 episodes"

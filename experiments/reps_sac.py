@@ -9,7 +9,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from gp_rl.envs import TASK_IDS
 
-TUNED: dict[str, Any] = {"gamma": 0.95, "learning_rate": 3e-3, "width": 64, "normalise": True}
+# The best mean score over the whole run among 17 settings, on all four tasks and two seeds.
+TUNED: dict[str, Any] = {
+    "gamma": 0.95,
+    "learning_rate": 1e-2,
+    "tau": 0.1,
+    "ent_coef": "auto_0.1",
+    "width": 64,
+    "normalise": True,
+}
 
 
 def sac_rewards(task: str, seed: int, rollouts: int, **changes: Any) -> list[float]:

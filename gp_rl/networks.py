@@ -1,7 +1,8 @@
 """Small networks, and the minibatch loop that trains everything with parameters."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -44,19 +45,32 @@ def minibatches(
 
 
 class Descent:
-    """Adam on a module's parameters, with the gradient's norm clipped."""
+    """Adam on a module's parameters, with the gradient's norm clipped.
 
-    def __init__(self, module: nn.Module, rate: float, max_gradient_norm: float) -> None:
+    Parameters in `own_rates` have that rate in place of `rate`.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        rate: float,
+        max_gradient_norm: float,
+        own_rates: Mapping[nn.Parameter, float] | None = None,
+    ) -> None:
         self.parameters = list(module.parameters())
-        self.rate = rate
         self.max_gradient_norm = max_gradient_norm
-        self.optimizer = torch.optim.Adam(self.parameters, lr=rate, fused=True)
+        by_rate = defaultdict(list)
+        for parameter in self.parameters:
+            by_rate[(own_rates or {}).get(parameter, rate)].append(parameter)
+        self.rates = list(by_rate)
+        self.optimizer = torch.optim.Adam([{"params": p} for p in by_rate.values()], fused=True)
 
     def run(
         self, loss: Callable[[Tensor], Tensor], parts: Iterable[Tensor], rate_factor: float = 1.0
     ) -> float:
         """Take one step on `loss(rows)` for each part, and return the mean loss."""
-        self.optimizer.param_groups[0]["lr"] = self.rate * rate_factor
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * rate_factor
         losses = []
         with torch.enable_grad():
             for rows in parts:

@@ -37,6 +37,7 @@ def state():
 before = state()
 import gp_rl
 from gp_rl import DeepKernel, EpisodeGP, episode_covariance, select
+from gp_rl import ConditionalEmbedding, GPPolicy, solve_dual
 print(sorted({"gymnasium", "mujoco"} & set(sys.modules)))
 from gp_rl import *
 print("botorch" in sys.modules, state() == before)

@@ -16,6 +16,8 @@ from gp_rl.kernels.inducing import Basis
 
 State = dict[str, np.ndarray]
 
+NOISE_STEPS = np.logspace(0, 7, 29)
+
 
 class ExactRegression:
     """Of `targets` (n, k) on `inputs` (n, D). It costs O(n³), and O(n²) for a variance."""
@@ -56,7 +58,8 @@ class ExactRegression:
         return self._residual_variance
 
     def state(self) -> State:
-        return {"inputs": self.inputs, "targets": self.targets, "weights": self.weights}
+        samples = {"inputs": self.inputs, "targets": self.targets, "weights": self.weights}
+        return {**samples, "noise": np.array(self.noise)}
 
 
 @dataclass(eq=False)
@@ -130,18 +133,35 @@ class InducingRegression:
 
     def state(self) -> State:
         arrays = {"inverse": self.inverse, "coefficients": self.coefficients, "loss": self.loss}
-        return {"points": self.basis.points, "total_weight": np.array(self.total_weight), **arrays}
+        numbers = {"noise": np.array(self.noise), "total_weight": np.array(self.total_weight)}
+        return {"points": self.basis.points, **arrays, **numbers}
 
 
 Regression = ExactRegression | InducingRegression
 
 
-def restore_regression(kernel: FrozenKernel, noise: float, state: State) -> Regression:
+def restore_regression(kernel: FrozenKernel, state: State) -> Regression:
+    noise = float(state["noise"])
     if "points" not in state:
         return ExactRegression(kernel, state["inputs"], state["targets"], state["weights"], noise)
     arrays = state["inverse"], state["coefficients"], state["loss"]
     basis = Basis(kernel, state["points"])
     return InducingRegression(basis, noise, *arrays, float(state["total_weight"]))
+
+
+def likeliest_noise(features: np.ndarray, targets: np.ndarray, least: float) -> float:
+    """The noise, relative to the prior variance, with the highest marginal likelihood.
+
+    For `targets` (n, k) on whitened `features` (n, m). Their common scale is maximised out.
+    """
+    if not targets.any():
+        return least
+    spectrum, directions = np.linalg.eigh(features.T @ features)
+    energy = ((directions.T @ (features.T @ targets)) ** 2).sum(1)
+    noises = least * NOISE_STEPS[:, None]
+    loss = (targets**2).sum() - (energy / (spectrum + noises)).sum(1)
+    cost = len(targets) * np.log(loss) + np.log1p(spectrum / noises).sum(1)
+    return noises[cost.argmin()].item()
 
 
 def _add_outer(matrix: np.ndarray, sign: float, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """REPS as a stream of transitions: what is kept, when it is fitted, and which action follows."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cache
 from typing import Any, SupportsFloat
 
@@ -219,7 +219,7 @@ class Agent:
         return state | (solution_state(self.solution) if self.solution else {})
 
     def _restore(self, state: State) -> None:
-        self.clock = Clock(**{name: int(n) for name, n in section(state, "clock").items()})
+        self.clock = Clock(*(int(state[f"clock.{field.name}"]) for field in fields(Clock)))
         self.memory.restore(section(state, "memory"))
         self._predict_rng.bit_generator.state = json.loads(state["draw.generator"].tobytes())
         self._remember(state["draw.last"][None])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression
+from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression, likeliest_noise
 from gp_rl.kernels.inducing import Basis, spread_points
 from gp_rl.reps.config import Search
 from gp_rl.reps.dual import solve_dual
@@ -34,7 +34,7 @@ def fit(
 
     def tuned(kernel: TrainableKernel, inputs: np.ndarray, targets: np.ndarray) -> TrainableKernel:
         steps = FIRST_KERNEL_STEPS if earlier is None else KERNEL_STEPS
-        return kernel.trained(inputs, targets, steps, search.kernel_rate, rng)
+        return kernel.trained(inputs, targets, steps, search, rng)
 
     def basis_for(kernel: TrainableKernel, inputs: np.ndarray, rank: int) -> Basis:
         frozen = kernel.normalised(inputs)
@@ -42,23 +42,23 @@ def fit(
         return Basis(frozen, spread_points(frozen, inputs[rows], rank))
 
     if search.fit_kernels:
-        returns = discounted_returns(samples, search.gamma)[:, None]
-        kernels = kernels._replace(state=tuned(kernels.state, states, returns))
+        # The kernel serves the value and the policy. On returns alone, deep features collapse.
+        returns = discounted_returns(samples, search.gamma)
+        targets = np.column_stack([returns / (returns.std() or 1.0), samples.draws])
+        kernels = kernels._replace(state=tuned(kernels.state, states, targets))
     basis = basis_for(kernels.state, states, search.state_points)
     features = basis(states)
     bellman = bellman_for(samples, features, search.gamma)
-    outcomes = bellman.outcomes(features, basis(next_states), samples.terminated)
+    moves = basis(next_states) - features
 
     if search.fit_kernels:
-        kernels = kernels._replace(model=tuned(kernels.model, inputs, outcomes))
-    model: Regression
-    data = inputs, outcomes, np.ones(len(inputs)), search.model_ridge
-    if exact:
-        model = ExactRegression(kernels.model.normalised(inputs), *data)
-    else:
-        model = InducingRegression.fit(basis_for(kernels.model, inputs, search.model_points), *data)
+        kernels = kernels._replace(model=tuned(kernels.model, inputs, moves))
+    model_basis = basis_for(kernels.model, inputs, search.model_points)
+    model, ending = fit_dynamics(model_basis, inputs, moves, samples.terminated, search, exact)
 
-    terms = bellman.terms(samples.rewards, features, model.mean(inputs))
+    terms = bellman.terms(
+        samples.rewards, features, model.mean(inputs), ending.mean(inputs) if ending else None
+    )
     dual = solve_dual(*terms, search.epsilon, search.value_ridge / len(states))
     log_cap = float(np.log(dual.weights.max()))
     weighting = Weighting(
@@ -68,7 +68,34 @@ def fit(
     data = states, samples.draws, dual.weights, search.policy_noise
     actor = ExactRegression(basis.kernel, *data) if exact else InducingRegression.fit(basis, *data)
     policy = GPPolicy(actor, search.min_variance, search.curiosity)
-    return Solution(kernels, units, basis, ConditionalEmbedding(model), bellman, weighting, policy)
+    embedding = ConditionalEmbedding(model)
+    return Solution(kernels, units, basis, embedding, ending, bellman, weighting, policy)
+
+
+def fit_dynamics(
+    basis: Basis,
+    inputs: np.ndarray,
+    moves: np.ndarray,
+    terminated: np.ndarray,
+    search: Search,
+    exact: bool,
+) -> tuple[Regression, Regression | None]:
+    """Models of the features' change where an episode goes on, and of whether it ends.
+
+    REPS favours samples that a model takes for good ones, so a model that fits luck teaches
+    luck. Each therefore gets the ridge that its own marginal likelihood asks for.
+    """
+    features, ones, ending = basis(inputs), np.ones(len(inputs)), None
+    if terminated.any():
+        ends = (terminated - terminated.mean())[:, None]
+        ridge = likeliest_noise(features, ends, search.model_ridge)
+        ending = InducingRegression.fit(basis, inputs, ends, ones, ridge)
+    going = (terminated == 0) | terminated.all()
+    ridge = likeliest_noise(features[going], moves[going], search.model_ridge)
+    data = inputs[going], moves[going], ones[going], ridge
+    if exact:
+        return ExactRegression(basis.kernel, *data), ending
+    return InducingRegression.fit(basis, *data), ending
 
 
 def bellman_for(samples: Samples, features: np.ndarray, gamma: float) -> Bellman:
@@ -86,7 +113,7 @@ def bellman_for(samples: Samples, features: np.ndarray, gamma: float) -> Bellman
     start = features[starts].mean(0) if starts.any() else restart
     idle = gamma / (1 - gamma)
     rate = samples.rewards.sum() / (len(features) + idle * samples.terminated.sum())
-    return Bellman(gamma, float(idle * rate), start, restart)
+    return Bellman(gamma, float(idle * rate), float(samples.terminated.mean()), start, restart)
 
 
 def discounted_returns(samples: Samples, gamma: float) -> np.ndarray:

@@ -8,9 +8,10 @@ import torch
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 
 from gp_rl.gp.step_gp import StepGP, checked_gp
-from gp_rl.kernels import Columns, KernelFactory
+from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
 from gp_rl.networks import Descent
+from gp_rl.reps.config import Search
 
 MINIBATCH = 128
 MAX_GRADIENT_NORM = 10.0
@@ -51,7 +52,7 @@ class TrainableKernel:
         inputs: np.ndarray,
         targets: np.ndarray,
         steps: int,
-        rate: float,
+        search: Search,
         rng: np.random.Generator,
     ) -> Self:
         """After that many Adam steps on the marginal likelihood of `targets` (n, k)."""
@@ -60,7 +61,9 @@ class TrainableKernel:
             return self
         points, draws = torch.tensor(inputs), torch.tensor(centred.T / centred.std())
         parts = (torch.tensor(rng.permutation(len(inputs))[:MINIBATCH]) for _ in range(steps))
-        descent = Descent(gp, rate, MAX_GRADIENT_NORM)
+        networks = (part.network for part in gp.modules() if isinstance(part, DeepKernel))
+        slower = {p: search.network_rate for network in networks for p in network.parameters()}
+        descent = Descent(gp, search.kernel_rate, MAX_GRADIENT_NORM, slower)
         descent.run(lambda rows: gp.loss(points[rows], draws[:, rows]), parts)
         return type(self)(gp, self.columns)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
@@ -65,7 +66,7 @@ class Learner(Agent):
         name = made.spec.id if made.spec else label(made.unwrapped)
         self.sources = {"env": name, "kernel": label(kernel)}
         self.metrics: list[Metrics] = []
-        self._own_folders: set[os.PathLike[str]] = set()
+        self._stamps: dict[Path, tuple[int, ...]] = {}  # of the states that it wrote or read
 
     def learn(self, rollouts: int, callback: Callable[[Metrics], None] | None = None) -> Self:
         """Run that many more episodes, and give each one's metrics to `callback`."""
@@ -129,15 +130,17 @@ class Learner(Agent):
     def save(self, run_folder: PathLike) -> None:
         """Write the whole learner: to a new folder, or one that it wrote or was loaded from."""
         folder = RunFolder(run_folder)
-        if folder.path.resolve() not in self._own_folders:
-            settings = asdict(self.search)
+        known = self._stamps.get(folder.path.resolve())
+        if known is None or not (folder.path / AGENT).exists():
             config = {"command": "reps", "mode": self.mode, **self.sources, "env_id": self.env_id}
-            folder.create({**config, "settings": settings})
-            self._own_folders.add(folder.path.resolve())
+            folder.create({**config, "settings": asdict(self.search)})
+        elif known != folder.stamp(AGENT):
+            raise UserError(f"another learner has saved to {folder.path} since; choose another")
         # The log first: `load` drops the lines that the state does not know of.
         folder.replace_log(self.metrics)
         state = {**self._state(), "rollouts": np.array(len(self.metrics))}
         folder.save_policy({name: torch.tensor(array) for name, array in state.items()}, AGENT)
+        self._stamps[folder.path.resolve()] = folder.stamp(AGENT)
 
     @classmethod
     def load(
@@ -153,6 +156,8 @@ class Learner(Agent):
             raise UserError(f"{folder.path} has mode {config.get('mode')!r}, not {cls.mode!r}")
         if config.get("kernel") and kernel is None:
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
+        if kernel is not None and not config.get("kernel"):
+            raise UserError(f"{folder.path} used the default kernel; pass none")
         learner = cls(folder.env_id() if env is None else env, kernel=kernel, **config["settings"])
         state = {name: tensor.numpy().copy() for name, tensor in folder.policy(AGENT).items()}
         metrics = folder.metrics()
@@ -161,7 +166,7 @@ class Learner(Agent):
             learner.metrics = metrics[: int(state["rollouts"])]
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise UserError(f"the learner in {folder.path} does not fit: {error!r}") from error
-        learner._own_folders.add(folder.path.resolve())
+        learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)
         return learner
 
 

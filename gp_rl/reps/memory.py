@@ -53,4 +53,8 @@ class Memory:
     def restore(self, state: State) -> None:
         self._added = len(state["rewards"])
         for name, array in self._arrays._asdict().items():
+            if state[name].shape[1:] != array.shape[1:]:
+                raise ValueError(
+                    f"its {name} have shape {state[name].shape[1:]}, not {array.shape[1:]}"
+                )
             array[: self._added] = state[name]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gp_rl.gp.weighted import Regression
 from gp_rl.kernels.inducing import Basis
 from gp_rl.reps.embedding import ConditionalEmbedding
 from gp_rl.reps.inputs import updatable
@@ -23,27 +24,28 @@ class Kernels(NamedTuple):
 class Bellman(NamedTuple):
     """δ = R − forfeit P(end) + γ E[V(s′)] + (1 − γ) E[V(s₀)] − V(s), with V = α · features.
 
-    Eq. 12 of Chen, Poupart and Geng 2016, with restarts and terminations. The embedding's
-    outcomes are the features' change, which is smoother than they are, and whether it ended.
+    Eq. 12 of Chen, Poupart and Geng 2016, with restarts. After an end, s′ is a fresh start.
     """
 
     gamma: float
     forfeit: float  # the reward that a termination forgoes
+    end_rate: float  # the share of the samples that terminate
     start: np.ndarray  # (m,): the mean features of an episode's first state
     restart: np.ndarray  # (m,): those of s₀
 
-    def outcomes(
-        self, features: np.ndarray, next_features: np.ndarray, terminated: np.ndarray
-    ) -> np.ndarray:
-        ended = terminated[..., None]
-        return np.concatenate([np.where(ended, self.start, next_features) - features, ended], -1)
-
     def terms(
-        self, rewards: np.ndarray, features: np.ndarray, expected: np.ndarray
+        self, rewards: np.ndarray, features: np.ndarray, moves: np.ndarray, ends: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """δ as rewards + changes · α, given the `expected` outcomes."""
-        changes = self.gamma * expected[..., :-1] + (1 - self.gamma) * (self.restart - features)
-        return rewards - self.forfeit * expected[..., -1], changes
+        """δ as rewards + changes · α.
+
+        `moves` is the features' expected change if the episode goes on. `ends`, with a last
+        axis of 1, is P(end) less `end_rate`, or None if nothing ends.
+        """
+        if ends is not None:
+            chance = (ends + self.end_rate).clip(0, 1)
+            moves = moves + chance * (self.start - features - moves)
+            rewards = rewards - self.forfeit * chance[..., 0]
+        return rewards, self.gamma * moves + (1 - self.gamma) * (self.restart - features)
 
 
 class Weighting(NamedTuple):
@@ -65,7 +67,8 @@ class Solution:
     kernels: Kernels
     units: Units
     basis: Basis  # the value's features
-    embedding: ConditionalEmbedding
+    embedding: ConditionalEmbedding  # of their change, which is smoother than they are
+    ending: Regression | None  # P(end), where some samples terminate
     bellman: Bellman
     weighting: Weighting
     policy: GPPolicy
@@ -82,9 +85,12 @@ class Solution:
         """Algorithm 2, line 6, for one checked transition. Returns its weight."""
         states = self.units.states(np.array([sample.observations, sample.next_observations]))
         features, next_features = self.basis(states)
-        outcomes = self.bellman.outcomes(features, next_features, sample.terminated)
-        point = model_inputs(states[0], sample.actions)
-        expected = updatable(self.embedding.regression).update(point, outcomes, 1.0)
-        weight = self.weighting.weight(*self.bellman.terms(sample.rewards, features, expected))
+        model, ended = updatable(self.embedding.regression), float(sample.terminated)
+        point = model.basis(model_inputs(states[0], sample.actions)[None])[0]
+        moves = model.absorb(point, next_features - features, 1 - ended)
+        ends = np.array([ended - self.bellman.end_rate]) if ended or self.ending else None
+        if self.ending and ends is not None:
+            ends = updatable(self.ending).absorb(point, ends, 1.0)
+        weight = self.weighting.weight(*self.bellman.terms(sample.rewards, features, moves, ends))
         updatable(self.policy.regression).absorb(features, sample.draws, weight)
         return weight

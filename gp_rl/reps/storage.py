@@ -35,6 +35,7 @@ def solution_state(solution: Solution) -> State:
         units=solution.units._asdict(),
         value={"points": solution.basis.points},
         embedding=model.state(),
+        ending=solution.ending.state() if solution.ending else {},
         bellman=solution.bellman._asdict(),
         weighting=solution.weighting._asdict(),
         policy=solution.policy.regression.state(),
@@ -51,14 +52,16 @@ def restore_solution(state: State, fresh: Kernels, search: Search) -> Solution:
     )
     on_states = kernels.state.frozen.scaled(float(state["scales.state"]))
     on_inputs = kernels.model.frozen.scaled(float(state["scales.model"]))
-    model = restore_regression(on_inputs, search.model_ridge, section(state, "embedding"))
-    actor = restore_regression(on_states, search.policy_noise, section(state, "policy"))
+    model = restore_regression(on_inputs, section(state, "embedding"))
+    actor = restore_regression(on_states, section(state, "policy"))
+    bellman = Bellman(**fields("bellman"))
     return Solution(
         kernels,
         Units(**fields("units")),
         Basis(on_states, state["value.points"]),
         ConditionalEmbedding(model),
-        Bellman(**fields("bellman")),
+        restore_regression(on_inputs, section(state, "ending")) if bellman.end_rate else None,
+        bellman,
         Weighting(**fields("weighting")),
         GPPolicy(actor, search.min_variance, search.curiosity),
     )

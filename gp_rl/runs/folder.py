@@ -113,6 +113,11 @@ class RunFolder:
         except SafetensorError as error:
             raise UserError(f"{self.path / name} is damaged: {error}") from error
 
+    def stamp(self, name: str) -> tuple[int, ...]:
+        """Changes whenever the file is replaced."""
+        status = (self.path / name).stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
     def _read(self, name: str) -> bytes:
         try:
             return (self.path / name).read_bytes()

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from gp_rl import Trainer
+from gp_rl import BatchREPS, OnlineREPS, Trainer
 from gp_rl.cli.arguments import make_parser
 from gp_rl.cli.main import main
 from gp_rl.pg.methods import METHODS
@@ -129,6 +129,10 @@ def test_flags_go_on_top_of_the_preset(cli):
         ),
         (f"{TRAIN} --out .", "already exists"),
         (f"{TRAIN} --out my_rewards.py/run", "cannot write"),
+        ("reps CartPole-v1", "needs Box actions"),
+        ("reps toy --rollouts 0", "rollouts must be"),
+        ("reps toy --mode offline", "invalid choice"),
+        ("reps toy --out .", "already exists"),
         ("eval nowhere", "cannot read config.json"),
         ("plot nowhere", "cannot read config.json"),
     ],
@@ -142,3 +146,25 @@ def test_the_help_names_every_method_and_selector(capsys):
         make_parser().parse_args(["train", "--help"])
     text = capsys.readouterr().out
     assert all(name in text for name in (*METHODS, *SELECTORS))
+
+
+@pytest.mark.parametrize(
+    ("task", "mode", "learner"),
+    [("toy", "online", OnlineREPS), ("Pendulum-v1", "batch", BatchREPS)],
+)
+def test_reps_eval_and_plot(cli, task, mode, learner):
+    flags = "--rollouts 12 --horizon 20 --no-images --epsilon 0.7 --seed 3"
+    lines = cli(f"reps {task} --mode {mode} {flags}").out.splitlines()
+    run = f"runs/{task}-reps-{mode}-seed3"
+    assert lines[12:] == [f"Run folder: {run}", f"Plot: {run}/plot.png"]
+    same = learner(task, seed=3, horizon=20, epsilon=0.7).learn(12)
+    logged = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    assert [(row["rollout"], row["mean_reward"]) for row in logged] == [
+        (number, row["return"] / 20) for number, row in enumerate(same.metrics, 1)
+    ]
+    assert f"return {same.evaluate(3).mean():.6g} " in cli(f"eval {run} --episodes 3").out
+    assert "leave out --best" in cli(f"eval {run} --best", code=2).err
+    cli(f"{TRAIN} --out a")
+    assert "nothing is learnt yet" in cli(f"reps {task} --rollouts 2 --no-refresh --out b").out
+    cli(f"plot a b {run} --out all.svg")
+    assert all(word in Path("all.svg").read_text() for word in ("roll-out", "paid episodes", mode))
