@@ -64,7 +64,9 @@ SUITES = {
         {"deep on the state": {"kernel": deep_state}, "deep on both": {"kernel": deep_joint}},
     ),
     "gymnasium": grid(GYMNASIUM, {"random": {"mode": "random"}, "online": {}})
-    | grid({name: GYMNASIUM[name] for name in list(GYMNASIUM)[:3]}, {"batch": FORMS["batch"]}),
+    | grid(
+        {name: GYMNASIUM[name] for name in ("Pendulum-v1", "Reacher-v5")}, {"batch": FORMS["batch"]}
+    ),
     "adaptation": grid({name: {"change": change} for name, change in CHANGES.items()}, FORMS),
 }
 
