@@ -14,7 +14,7 @@ from gp_rl.gp.features import Standardiser
 from gp_rl.networks import Descent, mlp
 from gp_rl.pg.advantages import Critic, clock, estimate_advantages
 from gp_rl.pg.batch import Batch, transitions
-from gp_rl.pg.estimators import Context, Estimator, Payments, plain_objective
+from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.pacing import Allowance, Pacer
@@ -55,7 +55,7 @@ class ScoreNetwork(nn.Module):
 
 
 class NetworkReward(Estimator):
-    paces_itself = takes_scores = True
+    paces_itself = takes_scores = remembers = True
     critic_clocks = 1
 
     def __init__(self, context: Context) -> None:
@@ -72,6 +72,10 @@ class NetworkReward(Estimator):
 
     def rewards(self, episodes: list[Tensor]) -> Tensor:
         return self.model(torch.cat(episodes))
+
+    def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
+        if backlog.episodes or backlog.anew:
+            raise NotImplementedError("the control takes no late or changed scores")
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         pacer = self.pacer

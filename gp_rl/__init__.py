@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gp_rl.reps.learners import BatchREPS as BatchREPS
     from gp_rl.reps.learners import OnlineREPS as OnlineREPS
     from gp_rl.reps.policy import GPPolicy as GPPolicy
+    from gp_rl.runs.callbacks import EarlyStopping as EarlyStopping
 
 # Loaded on first use, so that `--help` needs no torch and the GP layer no simulator.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "Columns": "kernels",
     "ConditionalEmbedding": "reps.embedding",
     "DeepKernel": "kernels",
+    "EarlyStopping": "runs.callbacks",
     "Episode": "episodes",
     "EpisodeGP": "gp.episode_gp",
     "GPPolicy": "reps.policy",

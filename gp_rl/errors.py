@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,11 @@ def whole_number(what: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise UserError(f"{what} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
+
+
+def require(package: str, extra: str) -> None:
+    if find_spec(package) is None:
+        raise UserError(f'{package} is not installed; run: pip install "gp-rl[{extra}]"')
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,13 +58,20 @@ class Descent:
         max_gradient_norm: float,
         own_rates: Mapping[nn.Parameter, float] | None = None,
     ) -> None:
-        self.parameters = list(module.parameters())
+        self.module, self.parameters = module, list(module.parameters())
         self.max_gradient_norm = max_gradient_norm
         by_rate = defaultdict(list)
         for parameter in self.parameters:
             by_rate[(own_rates or {}).get(parameter, rate)].append(parameter)
         self.rates = list(by_rate)
         self.optimizer = torch.optim.Adam([{"params": p} for p in by_rate.values()], fused=True)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.module.load_state_dict(snapshot["module"])
+        self.optimizer.load_state_dict(snapshot["optimizer"])
 
     def run(
         self, loss: Callable[[Tensor], Tensor], parts: Iterable[Tensor], rate_factor: float = 1.0

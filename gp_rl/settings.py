@@ -35,7 +35,7 @@ def _of_type(kind: type) -> Kind:
     return Kind(kind, check)
 
 
-def _optional(kind: Kind) -> Kind:
+def optional(kind: Kind) -> Kind:
     return Kind(kind.parse, lambda name, value: None if value is None else kind.check(name, value))
 
 
@@ -52,7 +52,7 @@ def widths(text: str) -> list[int]:
 NAME, SWITCH = _of_type(str), _of_type(bool)
 COUNT = Kind(int, whole_number)
 WHOLE = Kind(int, lambda name, value: whole_number(name, value, minimum=0))
-OPTIONAL_NAME, OPTIONAL_SWITCH, OPTIONAL = map(_optional, (NAME, SWITCH, COUNT))
+OPTIONAL_NAME, OPTIONAL_SWITCH, OPTIONAL = map(optional, (NAME, SWITCH, COUNT))
 WIDTHS = Kind(widths, _check_widths)
 REAL = _number("a finite number", lambda x: True)
 POSITIVE = _number("above 0", lambda x: x > 0)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from gp_rl.errors import UserError
 from gp_rl.pg.config import GROUPS
 from gp_rl.reps.config import Search
+from gp_rl.rewards.config import Scoring
 from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
 ITERATIONS = ROLLOUTS = 100
@@ -33,8 +34,10 @@ def make_parser() -> Parser:
     train.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
-        help="gives an episode one score, or one number a step (default: the environment's own)",
+        help="gives an episode one score, or one number a step; `external` for ask and tell "
+        "(default: the environment's own)",
     )
+    train.add_argument("--payments-from", metavar="RUN", type=Path, help="start with its scores")
     _add_run_options(train, GROUPS)
 
     reps = commands.add_parser(
@@ -50,6 +53,31 @@ def make_parser() -> Parser:
         "--rollouts", type=int, default=ROLLOUTS, metavar="R", help=f"(default: {ROLLOUTS})"
     )
     _add_run_options(reps, (Search,))
+
+    resume = commands.add_parser("resume", help="go on with a run that stopped or waited")
+    resume.add_argument("run", metavar="RUN", type=Path)
+    resume.add_argument(
+        "--more",
+        type=int,
+        metavar="N",
+        help="iterations or roll-outs (default: to the planned end)",
+    )
+    resume.add_argument("--reward", metavar="MODULE:FUNCTION", help="(default: the run's)")
+    resume.add_argument("--device", metavar="D", help="(default: the run's)")
+    group = resume.add_argument_group("calling the reward function (defaults: the run's)")
+    for entry in fields(Scoring):
+        _add_setting(group, entry, show_default=False)
+
+    ask = commands.add_parser("ask", help="print the episodes that wait for scores, as CSV")
+    ask.add_argument("run", metavar="RUN", type=Path)
+    ask.add_argument("--video", action="store_true", help="also write a .gif beside each file")
+
+    tell = commands.add_parser("tell", help="record the scores in a filled-in sheet")
+    tell.add_argument("run", metavar="RUN", type=Path)
+    tell.add_argument("sheet", metavar="FILE", type=Path)
+    tell.add_argument(
+        "--correct", action="store_true", help="replace earlier scores; `failed` withdraws one"
+    )
 
     evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
     evaluate.add_argument("run", metavar="RUN", type=Path)
@@ -86,7 +114,7 @@ def _add_run_options(command: argparse.ArgumentParser, configs: tuple[Any, ...])
             _add_setting(group, entry)
 
 
-def _add_setting(group: Any, entry: Field) -> None:
+def _add_setting(group: Any, entry: Field, show_default: bool = True) -> None:
     """Only flags that are given reach the trainer, so that a preset can supply the rest."""
     kind = entry.metadata["kind"]
     flag, shown, default = entry.name.replace("_", "-"), entry.default, argparse.SUPPRESS
@@ -98,5 +126,7 @@ def _add_setting(group: Any, entry: Field) -> None:
         options["default"] = ITERATIONS
     if isinstance(shown, tuple):
         shown = ",".join(map(str, shown))
-    text = entry.metadata["help"] + ("" if shown is None else f" (default: {shown})")
+    text = entry.metadata["help"] + (
+        "" if shown is None or not show_default else f" (default: {shown})"
+    )
     group.add_argument(f"--{flag}", dest=entry.name, help=text, **{"default": default, **options})

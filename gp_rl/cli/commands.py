@@ -1,6 +1,9 @@
 """What each command does, and what it prints."""
 
+import csv
 import re
+import shlex
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from itertools import count
@@ -10,10 +13,15 @@ from typing import Any
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
 from gp_rl.errors import UserError, look_up, whole_number
 from gp_rl.pg.config import Plan
+from gp_rl.pg.methods import METHODS
+from gp_rl.pg.requests import open_ledger, write_requests
+from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
 from gp_rl.rewards.calling import import_reward
+from gp_rl.rewards.ledger import FAILED, OPEN
+from gp_rl.rewards.sheet import COLUMNS, tell_sheet
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.plots import draw, draw_trust, group_runs
 
@@ -25,18 +33,59 @@ def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> No
         settings.get(key, getattr(Plan, key)) for key in ("method", "algo", "seed")
     )
     out = out or _new_folder(f"{env}-{method}-{algo}-seed{seed}")
-    function = None if reward is None else import_reward(reward)
-    iterations = settings["planned_iterations"]
-    with closing(Trainer(env, function, out=out, **settings)) as trainer:
-        with show_progress(
-            trainer.expected_iterations(), "iteration", describe_iteration
-        ) as report:
-            trainer.learn(iterations, callback=report)
-        if len(trainer.metrics) < iterations:
-            print(f"The budget is spent after {len(trainer.metrics)} iterations.")
+    if reward == EXTERNAL and not look_up("method", method, METHODS).takes_scores:
+        raise UserError(f"a sheet holds one score an episode, which {method!r} cannot use")
+    with closing(Trainer(env, reward, out=out, **settings)) as trainer:
+        _go_on(trainer, out, None)
+
+
+def resume(
+    run: Path, more: int | None, reward: str | None, device: str | None, **scoring: Any
+) -> None:
+    config = RunFolder(run).config()
+    if more is not None:
+        whole_number("--more", more)
+    if config.get("command") != "reps":
+        device = device or RunFolder(run).config_of("train")["settings"].get("device", "auto")
+        with closing(Trainer.load(run, reward=reward, device=str(device), **scoring)) as trainer:
+            _go_on(trainer, run, more)
+    elif reward or scoring:
+        raise UserError("REPS takes the environment's own reward, and calls no function")
+    else:
+        _go_on_with_reps(_learner_of(config).load(run, resume=True), run, more)
+
+
+def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
+    total = len(trainer.metrics) + more if more else trainer.expected_iterations()
+    with show_progress(total, "iteration", describe_iteration) as report:
+        trainer.learn(more, report) if more else trainer.resume(report)
+    if waiting := len(trainer.ledger.ids(OPEN)):
+        name = shlex.quote(str(run.absolute() if str(run).startswith("-") else run))
+        print(
+            f"Waiting for {waiting} score{'s' * (waiting > 1)}. Next:\n"
+            f"  gp-rl ask {name} > sheet.csv     # then fill in its score column\n"
+            f"  gp-rl tell {name} sheet.csv\n"
+            f"  gp-rl resume {name}"
+        )
+        return
+    if len(trainer.metrics) < (total if more else trainer.plan.planned_iterations or 0):
+        print(f"The budget is spent after {len(trainer.metrics)} iterations.")
     _summarise(trainer)
-    print(f"Run folder: {out}")
-    plot([out], None)
+    print(f"Run folder: {run}")
+    plot([run], None)
+
+
+def ask(run: Path, video: bool) -> None:
+    files = write_requests(RunFolder(run), video)
+    # Paths are absolute, so that no cell begins like a formula.
+    rows = [COLUMNS, *((name, path, "") for name, path in files.items())]
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+
+
+def tell(run: Path, sheet: Path, correct: bool) -> None:
+    with closing(open_ledger(RunFolder(run))) as ledger:
+        news, waiting = tell_sheet(ledger, sheet, correct), len(ledger.ids(OPEN))
+    print(f"{news} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting))
 
 
 def _summarise(trainer: Trainer) -> None:
@@ -45,6 +94,8 @@ def _summarise(trainer: Trainer) -> None:
             f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
             f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
         )
+    if failed := len(trainer.ledger.ids(FAILED)):
+        print(f"{failed} of {len(trainer.ledger)} requests failed; the ledger has the reasons.")
     if (coverage := trainer.metrics[-1].get("coverage")) is not None:
         count = sum(len(row["predictions"]) for row in trainer.metrics)
         print(f"{coverage:.0%} of {count} scores fell in the 90% interval predicted before paying.")
@@ -53,11 +104,17 @@ def _summarise(trainer: Trainer) -> None:
 def reps(task: str, mode: str, rollouts: int, out: Path | None, **settings: Any) -> None:
     whole_number("rollouts", rollouts)
     out = out or _new_folder(f"{task}-reps-{mode}-seed{settings.get('seed', Search.seed)}")
-    with (
-        closing(LEARNERS[mode](task, out=out, **settings)) as learner,
-        show_progress(rollouts, "rollout", describe_rollout) as report,
-    ):
-        learner.learn(rollouts, callback=report)
+    _go_on_with_reps(LEARNERS[mode](task, out=out, **settings), out, rollouts)
+
+
+def _learner_of(config: dict[str, Any]) -> type[Learner]:
+    return look_up("mode", str(config.get("mode")), LEARNERS)
+
+
+def _go_on_with_reps(learner: Learner, out: Path, more: int | None) -> None:
+    total = len(learner.metrics) + more if more else learner.planned_rollouts or 0
+    with closing(learner), show_progress(total, "rollout", describe_rollout) as report:
+        learner.learn(more, report) if more else learner.resume(report)
     if learner.solution is None:
         print("These roll-outs were all random: nothing is learnt yet. Raise --rollouts.")
     print(f"Run folder: {out}")
@@ -88,7 +145,7 @@ def evaluate(
     elif best:
         raise UserError("a REPS run keeps only its last policy; leave out --best")
     else:
-        policy = look_up("mode", str(config.get("mode")), LEARNERS).load(run, env=env)
+        policy = _learner_of(config).load(run, env=env)
     with closing(policy):
         returns = policy.evaluate(episodes, function, not stochastic, seed, **options)
     print(
@@ -115,6 +172,9 @@ def plot(runs: list[Path], out: Path | None) -> None:
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "reps": reps,
+    "resume": resume,
+    "ask": ask,
+    "tell": tell,
     "eval": evaluate,
     "plot": plot,
 }

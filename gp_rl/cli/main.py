@@ -32,6 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", error)
         return 2
     except KeyboardInterrupt:
-        _say("stopped", "the run folder holds what was last saved")
+        _say("stopped", "`gp-rl resume RUN` goes on from here")
         return 130
     return 0

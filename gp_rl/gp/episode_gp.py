@@ -1,7 +1,8 @@
 """One GP for whole-episode scores, per-step rewards, or a mix of the two."""
 
 from collections.abc import Sequence
-from typing import Any
+from operator import itemgetter
+from typing import Any, Self
 
 import gpytorch
 import numpy as np
@@ -128,9 +129,51 @@ class EpisodeGP(gpytorch.models.GP):
     @torch.no_grad()
     def rebase(self, episodes: Sequence[Tensor], seed: int = 0) -> None:
         """Make the features anew, to suit the observed episodes and these."""
-        reference = self.episodes + self._checked(episodes)
+        reference = self.episodes + (others := self._checked(episodes))
+        self._based_on = {"observed": len(self.episodes), "others": others, "seed": seed}
         self.parts = Parts(reference, self.columns, self.kernel, self.rank, seed)
         self._take_design(self.parts.reference_design[: len(self.episodes)])
+
+    def snapshot(self) -> dict[str, Any]:
+        """All but the observed episodes. The features are stored as what they were made from."""
+        return {
+            "modules": self.state_dict(),
+            "based_on": self._based_on,
+            "rewards": self.rewards,
+            "design": self.design,
+            "contrasts": self._contrasts,
+            "contrast_unit": self._contrast_unit,
+        }
+
+    @classmethod
+    def restored(
+        cls,
+        snapshot: dict[str, Any],
+        episodes: list[Tensor],
+        columns: Columns,
+        kernel: Kernel,
+        rank: int,
+    ) -> tuple[Self, bool]:
+        """The model, and whether its features are the same as before.
+
+        Another machine's rounding may pick other inducing points.
+        """
+        modules, rewards, stored = snapshot["modules"], snapshot["rewards"], snapshot["design"]
+        count, others, seed = itemgetter("observed", "others", "seed")(snapshot["based_on"])
+        own = (name for name in modules if name.startswith("kernel."))
+        kernel.load_state_dict({name.removeprefix("kernel."): modules[name] for name in own})
+        model = cls(others, columns, kernel, rank, seed)
+        if count:
+            model.observe(episodes[:count], rewards[:count])
+            model.rebase(others, seed)
+        if episodes[count:]:
+            model.observe(episodes[count:], rewards[count:])
+        model.load_state_dict(modules)
+        same = model.design.shape == stored.shape and model.design.allclose(stored, 1e-3, 1e-3)
+        if same:  # but for rounding, which depends on the groups that episodes came in
+            model.design, model._contrast_unit = stored, snapshot["contrast_unit"]
+            model._contrasts = snapshot["contrasts"] and Contrasts(*snapshot["contrasts"])
+        return model, same
 
     def _take_design(self, design: Tensor) -> None:
         self.design = design

@@ -80,7 +80,7 @@ class RewardModel:
         self.gp = gp
         self.belief = average(gp, WALK_STEPS[0], seed)
         self.support: Support | None = None
-        self._based_on = np.zeros(2)
+        self._based_on, self._support_seed = np.zeros(2), seed
         kernels = [module for module in gp.kernel.modules() if isinstance(module, Kernel)]
         own = [value for kernel in kernels for value in kernel.parameters(recurse=False)]
         network = [value for value in gp.kernel.parameters() if all(value is not p for p in own)]
@@ -89,6 +89,26 @@ class RewardModel:
             {"params": network, "lr": network_rate},
         ]
         self._optimizer = torch.optim.Adam(groups)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "gp": self.gp.snapshot(),
+            "belief": vars(self.belief),
+            "based_on": self._based_on,
+            "support_seed": self._support_seed,
+            "optimizer": self._optimizer.state_dict(),
+        }
+
+    def restore(self, snapshot: dict[str, Any], same_features: bool) -> None:
+        """For a model made on `EpisodeGP.restored`. Making it has moved the GP's variances."""
+        self.gp.load_state_dict(snapshot["gp"]["modules"])
+        self._optimizer.load_state_dict(snapshot["optimizer"])
+        self._based_on, seed = snapshot["based_on"], snapshot["support_seed"]
+        if same_features:
+            self.belief = Belief(**snapshot["belief"])
+        else:
+            self.belief = average(self.gp, WALK_STEPS[-1], seed)
+        self._find_support(seed)
 
     def forecast(self, episodes: Sequence[Tensor], earlier: Forecast | None = None) -> Forecast:
         """An `earlier` forecast of the same episodes may save computing their features."""
@@ -129,6 +149,10 @@ class RewardModel:
         steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
         self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
 
+        self._find_support(seed)
+
+    def _find_support(self, seed: int) -> None:
+        gp, self._support_seed = self.gp, seed
         # A bad score that is put down to noise has not shown that its episode's ground is safe.
         shortfall = gp.design @ self.belief.mean - gp.scores.standard
         usual = shortfall.abs().median()

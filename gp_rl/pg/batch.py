@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import Episodes, take
+from gp_rl.episodes import Episode, Episodes, take
 from gp_rl.pg.policy import Policy
 
 CHUNK_VALUES = 2**22  # images are flattened to float64 only this many values at a time
@@ -100,3 +100,10 @@ def transitions(batch: Batch, policy: Policy, origin: Tensor) -> list[Tensor]:
     states = torch.cat(rows).split((batch.source.lengths + 1).tolist())
     actions = batch.actions.split(batch.source.lengths.tolist())
     return [torch.cat([s[:-1], a, s[1:]], 1) for s, a in zip(states, actions, strict=True)]
+
+
+def transitions_of(episode: Episode, policy: Policy, origin: Tensor) -> Tensor:
+    """The same for one episode from the ledger."""
+    states = (policy.flatten(episode.observations) - origin).float()
+    actions = states.new_tensor(policy.actions.features(episode.actions))
+    return torch.cat([states[:-1], actions, states[1:]], 1)

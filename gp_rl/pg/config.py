@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gp_rl.errors import UserError, look_up, whole_number
+from gp_rl.rewards.config import Scoring
 from gp_rl.settings import (
     COUNT,
     FRACTION,
@@ -61,6 +62,7 @@ class Plan(Checked):
     horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
     seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
     device: str = setting("auto", NAME, "auto, cpu, cuda or cuda:N")
+    tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Surrogate(Checked):
     mean_epochs: int = setting(8, COUNT, "passes over the paid steps for the mean network")
 
 
-GROUPS = (Plan, Learning, Surrogate)
+GROUPS = (Plan, Scoring, Learning, Surrogate)
 
 _PAPER = {
     "gamma": 0.995,
@@ -138,7 +140,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def configure(settings: dict[str, Any]) -> tuple[Plan, Learning, Surrogate]:
+def configure(settings: dict[str, Any]) -> tuple[Plan, Scoring, Learning, Surrogate]:
     """The given settings on top of their preset."""
     refuse_unknown(settings, GROUPS, "train")
     preset = look_up("preset", settings.get("preset", Plan.preset), PRESETS)
@@ -147,4 +149,4 @@ def configure(settings: dict[str, Any]) -> tuple[Plan, Learning, Surrogate]:
     def build(group: Any) -> Any:
         return group(**{f.name: values[f.name] for f in fields(group) if f.name in values})
 
-    return build(Plan), build(Learning), build(Surrogate)
+    return build(Plan), build(Scoring), build(Learning), build(Surrogate)

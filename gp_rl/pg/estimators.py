@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.episodes import Episode
 from gp_rl.gp.regressor import unit, weighted_moments
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.pg.advantages import Critic, loss_weights
@@ -47,6 +48,7 @@ class Payments:
         self.indices, self.ids, self.results = rule.indices.tolist(), ids, results
         self.has_scores = any(result.ndim == 0 for result in results)
         self.totals = rule.weights.new_tensor([result.sum() for result in results])
+        self.mean_total = float(rule.weights @ self.totals) if ids else None
         self.batch, self.rows = whole.subset(rule.indices)
         self.weights = self.batch.per_step(rule.weights)  # w_i, on each step of episode i
 
@@ -56,15 +58,37 @@ class Payments:
         return torch.from_numpy(np.hstack(self.results)).to(self.weights.device)
 
 
+class Backlog(NamedTuple):
+    """News of requests from before this batch: late, inherited, corrected or withdrawn."""
+
+    episodes: list[Episode]
+    results: list[np.ndarray]
+    anew: bool  # a result has changed, so these replace all that was learnt
+    pending: list[Episode]  # still being scored
+
+
 class Estimator(ABC):
     pays_for_all = False
     paces_itself = False  # it takes `paid="auto"`, and trains on when it pays for nothing
     takes_scores = False
+    remembers = False  # it keeps every payment, and so takes a backlog
     default_selector = "recombination"
     critic_clocks = 0  # inputs of the critic beside the state
 
     @abstractmethod
     def __init__(self, context: Context) -> None: ...
+
+    def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
+        """Called before `choose` if the method remembers."""
+        raise NotImplementedError
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that lasts between iterations and is not in the ledger."""
+        raise NotImplementedError
+
+    def restore(self, snapshot: dict[str, Any], paid: list[Episode]) -> None:
+        """`paid` are the episodes that it had taken in, in that order, if it remembers."""
+        raise NotImplementedError
 
     @abstractmethod
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from gp_rl.episodes import Episode
 from gp_rl.gp.regressor import Regressor, unit, weighted_moments
 from gp_rl.networks import Descent, minibatches
 from gp_rl.pg.advantages import (
@@ -35,6 +36,15 @@ class Full(Estimator):
     def __init__(self, context: Context) -> None:
         self.config = context.learning
         self.scored = False  # whether any payment was one score
+        self.trained: dict[str, Descent] = {}
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"scored": self.scored, **{name: d.snapshot() for name, d in self.trained.items()}}
+
+    def restore(self, snapshot: dict[str, Any], paid: list[Episode]) -> None:
+        self.scored = snapshot["scored"]
+        for name, descent in self.trained.items():
+            descent.restore(snapshot[name])
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         # Fewer than all only when the budget runs out. Episodes are independent, so any will do.
@@ -70,6 +80,7 @@ class ReturnQuadrature(Full):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.chooser = Chooser(context)
+        self.trained["gp"] = self.chooser.descent
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         return self.chooser.choose(batch, loss_weights(batch, self.config), allowance.most, seed)
@@ -88,7 +99,7 @@ class RewardQuadrature(ReturnQuadrature):
         self.mean = Regressor(
             len(context.columns), MEAN_HIDDEN, nn.ReLU, self.config.scale_targets
         ).to(context.device)
-        self.descent = Descent(
+        self.descent = self.trained["mean"] = Descent(
             self.mean, context.surrogate.mean_rate, self.config.max_gradient_norm
         )
 

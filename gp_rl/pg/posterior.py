@@ -7,18 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.episodes import Episode
 from gp_rl.errors import look_up
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.parts import smooth_kernel
-from gp_rl.gp.reward_model import RewardModel
+from gp_rl.gp.reward_model import Forecast, RewardModel
 from gp_rl.gp.scores import Scores, rounded
 from gp_rl.gp.step_gp import checked_gp
 from gp_rl.gp.support import NEW_GROUND
 from gp_rl.kernels import Columns
 from gp_rl.pg.advantages import Critic, advantages_and_targets, clock, estimate_advantages
-from gp_rl.pg.batch import Batch, transitions
+from gp_rl.pg.batch import Batch, transitions, transitions_of
 from gp_rl.pg.config import Learning
-from gp_rl.pg.estimators import Context, Estimator, Payments, plain_objective
+from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective
 from gp_rl.pg.pacing import Allowance, Pacer
 from gp_rl.pg.trust import Champion, TrackRecord
@@ -33,11 +34,13 @@ WHOLE_LAMBDA = 0.6  # how far λ then moves towards 1: the critic cannot see an 
 WHOLE_SMOOTHING = 0.15  # an iteration, so that the critic can follow
 STEADY_UNIT = 1e-2, 1e6  # a greater change is the coming or going of an early wild score
 NEGLIGIBLE = 0.02  # differences between episodes, in units of all scores' spread
+PLAIN_STATE = ("horizon", "whole_share", "scored", "unit", "origin")
 
 
 class PosteriorReward(Estimator):
     paces_itself = True
     takes_scores = True
+    remembers = True
     critic_clocks = 1
     default_selector = "variance"
 
@@ -54,6 +57,39 @@ class PosteriorReward(Estimator):
         self.scored = False  # whether any payment was one score
         self.unit: float | None = None  # of the rewards that the agent gets
         self.origin: Tensor | None = None
+        self._pending: list[Episode] = []
+
+    def snapshot(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in PLAIN_STATE}
+        parts = {"pacer": vars(self.pacer), "record": vars(self.record)}
+        return plain | parts | {"model": self.model.snapshot(), "best": self.champion.snapshot()}
+
+    def restore(self, snapshot: dict[str, Any], paid: list[Episode]) -> None:
+        vars(self).update({name: snapshot[name] for name in PLAIN_STATE})
+        vars(self.pacer).update(snapshot["pacer"])
+        vars(self.record).update(snapshot["record"])
+        stored, episodes = snapshot["model"], self._from_ledger(paid)
+        gp, same = EpisodeGP.restored(stored["gp"], episodes, self.columns, self.kernel, self._rank)
+        self.model = RewardModel(gp, self.context.surrogate.kernel_rate, 0)
+        self.model.restore(stored, same)
+        self.champion.restore(snapshot["best"], self.model, same)
+
+    def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
+        self._pending = backlog.pending
+        if not (backlog.episodes or backlog.anew):
+            return
+        present, late = (
+            self._episodes(batch, seed, backlog.anew),
+            self._from_ledger(backlog.episodes),
+        )
+        if self.model.gp.episodes:
+            ids = [episode.id for episode in backlog.episodes]
+            self.record.check(
+                self.model.forecast(late), range(len(ids)), ids, backlog.results, seed
+            )
+        if late:
+            self.model.learn(late, backlog.results, present, seed)
+            self.scored |= any(result.ndim == 0 for result in backlog.results)
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         episodes = self._episodes(batch, seed)
@@ -63,35 +99,58 @@ class PosteriorReward(Estimator):
         unknown = differences.square().sum(1).mean()
         self.doubt = float(unknown / (unknown + forecast.mean.var(correction=0) + NEGLIGIBLE**2))
 
-        count, stray = allowance.most, self._stray(batch)
+        count, stray, surprised = allowance.most, self._stray(batch), self.record.take_surprise()
         if allowance.auto and not self.model.gp.episodes:
             count = self.pacer.first(allowance)
         elif allowance.auto:
             doubt = self.doubt if forecast.scores.varied else 1.0
-            count = self.pacer.next(allowance, doubt, self.record.surprised or stray is not None)
+            count = self.pacer.next(allowance, doubt, surprised or stray is not None)
         self.leash = LEASH * allowance.rate_after(count)
 
-        noise = forecast.noise.quantile(0.5, dim=1)
+        self._seed, root, noise = seed, forecast.root, forecast.noise.quantile(0.5, dim=1)
+        if self._pending and count:
+            root, stray = self._root_once_pending_are_in(forecast), self._unless_pending(stray)
         if self.selector == "variance" or not count:
-            picks = reduce_variance(differences, forecast.root, noise, count, stray)
+            picks = reduce_variance(root - root.mean(0), root, noise, count, stray)
         else:
-            covariance = forecast.root @ forecast.root.mT + noise.diag()
+            covariance = root @ root.mT + noise.diag()
             picks = select(covariance, count, self.selector, seed).indices.tolist()
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=noise.device)
-        if self.model.gp.episodes:
-            self.record.predict(forecast, indices.tolist(), np.random.default_rng(seed))
         return Rule(indices, noise.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt()))
 
-    def _episodes(self, batch: Batch, seed: int) -> list[Tensor]:
+    def _root_once_pending_are_in(self, forecast: Forecast) -> Tensor:
+        """What a score will leave unknown does not depend on its value, so it can count already."""
+        coming = self.model.forecast(self._from_ledger(self._pending))
+        scaled = coming.root / coming.noise.quantile(0.5, dim=1).sqrt()[:, None]
+        _, strengths, directions = torch.linalg.svd(scaled, full_matrices=False)
+        removed = 1 - (1 + strengths.square()).rsqrt()
+        return forecast.root - (forecast.root @ directions.mT * removed) @ directions
+
+    def _unless_pending(self, stray: int | None) -> int | None:
+        """A pending episode on new ground is the look that a stray one would be."""
+        excess = self.model.excess(self._from_ledger(self._pending)) if stray is not None else None
+        return (
+            None if excess is None or (excess > NEW_GROUND).double().mean() > NEW_SHARE else stray
+        )
+
+    @property
+    def _rank(self) -> int:
+        return self.context.surrogate.rank or 1024
+
+    def _episodes(self, batch: Batch, seed: int, anew: bool = False) -> list[Tensor]:
         """The batch as the GP takes it. The first one also sets the GP up."""
-        policy, surrogate, first = self.context.policy, self.context.surrogate, self.origin is None
+        policy, first = self.context.policy, self.origin is None
         if self.origin is None:
             self.origin = policy.scaler.mean.clone()
         episodes = transitions(batch, policy, self.origin)
-        if first:
-            gp = EpisodeGP(episodes, self.columns, self.kernel, surrogate.rank or 1024, seed)
-            self.model = RewardModel(gp, surrogate.kernel_rate, seed)
+        if first or anew:
+            gp = EpisodeGP(episodes, self.columns, self.kernel, self._rank, seed)
+            self.model = RewardModel(gp, self.context.surrogate.kernel_rate, seed)
         return episodes
+
+    def _from_ledger(self, episodes: list[Episode]) -> list[Tensor]:
+        assert self.origin is not None
+        return [transitions_of(episode, self.context.policy, self.origin) for episode in episodes]
 
     def _stray(self, batch: Batch) -> int | None:
         """The episode that went farthest from all scored ones, if the batch is on new ground."""
@@ -106,7 +165,9 @@ class PosteriorReward(Estimator):
         self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
         episodes, model = self.forecast.episodes, self.model
-        metrics = {"doubt": self.doubt, **self.record.check(paid)}
+        if model.gp.episodes:
+            self.record.check(self.forecast, paid.indices, paid.ids, paid.results, self._seed)
+        metrics = {"doubt": self.doubt, **self.record.report()}
         if paid.results:
             chosen = [episodes[index] for index in paid.indices]
             model.learn(chosen, paid.results, episodes, int(rng.integers(2**31)))

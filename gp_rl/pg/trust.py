@@ -1,5 +1,6 @@
 """What tells a user with no true reward whether to trust a run, and which policy to keep."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,39 +8,49 @@ from torch import Tensor
 
 from gp_rl.gp.reward_model import Forecast, RewardModel
 from gp_rl.gp.support import NEW_GROUND
-from gp_rl.pg.estimators import Payments
 
 SURPRISE = 1.5  # times as far from the prediction as the interval's end
 
 
 class TrackRecord:
-    """Predictions made before paying, against what the payments showed."""
+    """Predictions by a model that had not seen a score, against what the score turned out to be."""
 
     def __init__(self) -> None:
-        self.pending: list[list[float]] = []
+        self.rows: list[dict[str, Any]] = []  # since the last report
         self.checked = self.covered = 0
         self.surprised = False
 
-    def predict(self, forecast: Forecast, indices: list[int], rng: np.random.Generator) -> None:
-        self.pending = [forecast.in_user_unit(forecast.score(index, rng)) for index in indices]
-
-    def check(self, paid: Payments) -> dict[str, Any]:
-        rows = [
-            {"id": name, "predicted": mean, "low": low, "high": high, "paid": float(result.sum())}
-            for name, result, (mean, low, high) in zip(
-                paid.ids, paid.results, self.pending, strict=False
+    def check(
+        self,
+        forecast: Forecast,
+        indices: Iterable[int],
+        ids: list[str],
+        results: list[np.ndarray],
+        seed: int,
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        for index, name, result in zip(indices, ids, results, strict=True):
+            mean, low, high = forecast.in_user_unit(forecast.score(index, rng))
+            paid = float(result.sum())
+            self.rows.append(
+                {"id": name, "predicted": mean, "low": low, "high": high, "paid": paid}
             )
-        ]
-        totals = np.array([row["paid"] for row in rows])
-        means, lows, highs = np.reshape(self.pending, (-1, 3)).T
-        errors, self.pending = totals - means, []
-        self.checked += len(rows)
-        self.covered += int(((lows <= totals) & (totals <= highs)).sum())
-        reach = np.abs(np.where(errors > 0, highs, lows) - means)
-        self.surprised = bool((np.abs(errors) > SURPRISE * reach).any())
+            self.checked += 1
+            self.covered += low <= paid <= high
+            self.surprised |= abs(paid - mean) > SURPRISE * abs(
+                (high if paid > mean else low) - mean
+            )
+
+    def take_surprise(self) -> bool:
+        surprised, self.surprised = self.surprised, False
+        return surprised
+
+    def report(self) -> dict[str, Any]:
+        rows, self.rows = self.rows, []
+        errors = [abs(row["paid"] - row["predicted"]) for row in rows]
         return {
             "predictions": rows,
-            "prediction_error": float(np.abs(errors).mean()) if rows else None,
+            "prediction_error": float(np.mean(errors)) if rows else None,
             "coverage": self.covered / self.checked if self.checked else None,
         }
 
@@ -53,6 +64,20 @@ class Champion:
     def __init__(self) -> None:
         self.iteration = self.challengers = 0
         self.forecast: Forecast | None = None
+
+    def snapshot(self) -> dict[str, Any]:
+        assert self.forecast is not None
+        return vars(self) | {"forecast": (self.forecast.episodes, self.forecast.design)}
+
+    def restore(self, snapshot: dict[str, Any], model: RewardModel, same_features: bool) -> None:
+        vars(self).update({name: snapshot[name] for name in (*vars(self), "estimate", "merit")})
+        episodes, design = snapshot["forecast"]
+        if same_features:
+            self.forecast = Forecast(
+                episodes, model.gp.parts, design, model.belief, model.gp.scores
+            )
+        else:
+            self.forecast = model.forecast(episodes)
 
     def challenge(
         self,

@@ -1,6 +1,7 @@
 """REPS as a stream of transitions: what is kept, when it is fitted, and which action follows."""
 
 import json
+import warnings
 from dataclasses import asdict, dataclass, fields
 from functools import cache
 from typing import Any, SupportsFloat
@@ -200,6 +201,9 @@ class Agent:
         search, earlier, seed = self.search, self.solution, self._seed(Stream.FIT, self.clock.steps)
         window = max(self.memory.steps_in(search.window_rollouts), search.min_window)
         samples = self.memory.latest(window if earlier else len(self.memory))
+        if not np.ptp(samples.draws, axis=0).any() and earlier is None:
+            message = "the actions never varied, so nothing is learnt; use deterministic=False"
+            warnings.warn(message, stacklevel=1)
         kernels, units = (
             (earlier.kernels, earlier.units) if earlier else (self._fresh_kernels, None)
         )

@@ -51,3 +51,4 @@ class Search(Checked):
     fit_kernels: bool = setting(False, SWITCH, "train the kernels by marginal likelihood")
     kernel_rate: float = setting(0.01, POSITIVE, "Adam's rate for their hyper-parameters")
     network_rate: float = setting(3e-4, POSITIVE, "and for the network of a DeepKernel")
+    tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -16,13 +17,15 @@ from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env
 from gp_rl.envs.rollout import check_cap
 from gp_rl.envs.simulators import SeparateEnvs
-from gp_rl.errors import UserError, blame, whole_number
+from gp_rl.errors import UserError, blame, require, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.reps.agent import Agent
 from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.evaluation import evaluate
-from gp_rl.runs.folder import AGENT, RunFolder, label
+from gp_rl.runs.board import tensorboard_log
+from gp_rl.runs.callbacks import Callback, asks_to_stop
+from gp_rl.runs.folder import AGENT, CONFIG, RunFolder, label
 from gp_rl.seeds import Stream
 from gp_rl.settings import refuse_unknown
 
@@ -57,6 +60,8 @@ class Learner(Agent):
         self.folder = None if out is None else RunFolder(out)
         if self.folder:
             self.folder.check_unused()
+            if search.tensorboard:
+                require("tensorboard", extra="tensorboard")
         made = env if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
         if not isinstance(made, gym.Env):
             raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
@@ -66,21 +71,50 @@ class Learner(Agent):
         name = made.spec.id if made.spec else label(made.unwrapped)
         self.sources = {"env": name, "kernel": label(kernel)}
         self.metrics: list[Metrics] = []
+        self.planned_rollouts: int | None = None
         self._stamps: dict[Path, tuple[int, ...]] = {}  # of the states that it wrote or read
 
-    def learn(self, rollouts: int, callback: Callable[[Metrics], None] | None = None) -> Self:
-        """Run that many more episodes, and give each one's metrics to `callback`."""
-        saved = -np.inf
-        for left in reversed(range(whole_number("rollouts", rollouts, minimum=0))):
-            self.metrics.append(self._roll_out())
-            if self.folder and (not left or time.monotonic() - saved > CHECKPOINT_SECONDS):
-                self.save(self.folder.path)
-                saved = time.monotonic()
-            elif self.folder:
-                self.folder.log(self.metrics[-1])
-            if callback:
-                callback(self.metrics[-1])
+    def learn(self, rollouts: int, callback: Callback | None = None) -> Self:
+        """Run that many more episodes. `callback` gets each one's metrics, and False stops."""
+        if not whole_number("rollouts", rollouts, minimum=0):
+            return self
+        self.planned_rollouts = self.planned_rollouts or len(self.metrics) + rollouts
+        with self._recording() as record:
+            for _ in range(rollouts):
+                self.metrics.append(self._roll_out())
+                record(self.metrics[-1])
+                if asks_to_stop(callback, self.metrics[-1]):
+                    break
         return self
+
+    def resume(self, callback: Callback | None = None) -> Self:
+        """`learn` for what is left of the roll-outs that the first `learn` call asked for."""
+        return self.learn(max((self.planned_rollouts or 0) - len(self.metrics), 0), callback)
+
+    @contextmanager
+    def _recording(self) -> Iterator[Callable[[Metrics], None]]:
+        """Holds the run folder, and yields the function that keeps it up to date."""
+        if not (folder := self.folder):
+            yield lambda metrics: None
+            return
+        self._claim(folder)
+        with folder.locked(), ExitStack() as stack:
+            self._write(folder)
+            saved, board = time.monotonic(), None
+            if self.search.tensorboard:
+                board = stack.enter_context(tensorboard_log(folder.path, len(self.metrics) + 1))
+
+            def record(metrics: Metrics) -> None:
+                nonlocal saved
+                folder.log(metrics)
+                if board:
+                    board(metrics["rollout"], metrics)
+                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    self._write(folder)
+                    saved = time.monotonic()
+
+            yield record
+            self._write(folder)
 
     def _roll_out(self) -> Metrics:
         started, total, horizon = time.perf_counter(), 0.0, self.search.horizon
@@ -129,12 +163,23 @@ class Learner(Agent):
 
     def save(self, run_folder: PathLike) -> None:
         """Write the whole learner: to a new folder, or one that it wrote or was loaded from."""
-        folder = RunFolder(run_folder)
-        known = self._stamps.get(folder.path.resolve())
-        if known is None or not (folder.path / AGENT).exists():
-            config = {"command": "reps", "mode": self.mode, **self.sources, "env_id": self.env_id}
-            folder.create({**config, "settings": asdict(self.search)})
-        elif known != folder.stamp(AGENT):
+        self._claim(folder := RunFolder(run_folder))
+        with folder.locked():
+            self._write(folder)
+
+    def _claim(self, folder: RunFolder) -> None:
+        if folder.path.resolve() not in self._stamps or not folder.stamp(CONFIG):
+            config: dict[str, Any] = {
+                "command": "reps",
+                "mode": self.mode,
+                **self.sources,
+                "env_id": self.env_id,
+            }
+            config |= {"planned_rollouts": self.planned_rollouts, "settings": asdict(self.search)}
+            folder.create(config, lambda: self._write(folder, first=True))
+
+    def _write(self, folder: RunFolder, first: bool = False) -> None:
+        if not first and self._stamps[folder.path.resolve()] != folder.stamp(AGENT):
             raise UserError(f"another learner has saved to {folder.path} since; choose another")
         # The log first: `load` drops the lines that the state does not know of.
         folder.replace_log(self.metrics)
@@ -148,8 +193,12 @@ class Learner(Agent):
         run_folder: PathLike,
         env: EnvSource | gym.Env | None = None,
         kernel: KernelFactory | None = None,
+        resume: bool = False,
     ) -> Self:
-        """The learner as it was saved. Pass again an `env` that was no id, and a `kernel`."""
+        """The learner as it was saved. Pass again an `env` that was no id, and a `kernel`.
+
+        With `resume`, `learn` goes on writing to the run folder.
+        """
         folder = RunFolder(run_folder)
         config = folder.config_of("reps")
         if config.get("mode") != cls.mode:
@@ -159,6 +208,11 @@ class Learner(Agent):
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
         learner = cls(folder.env_id() if env is None else env, kernel=kernel, **config["settings"])
+        learner.folder, learner.planned_rollouts = (
+            folder if resume else None,
+            config.get("planned_rollouts"),
+        )
+        learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)
         state = {name: tensor.numpy().copy() for name, tensor in folder.policy(AGENT).items()}
         metrics = folder.metrics()
         try:
@@ -166,7 +220,6 @@ class Learner(Agent):
             learner.metrics = metrics[: int(state["rollouts"])]
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise UserError(f"the learner in {folder.path} does not fit: {error!r}") from error
-        learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)
         return learner
 
 

@@ -12,8 +12,6 @@ RewardFunction = Callable[[Episode], Any]
 
 def import_reward(name: str) -> RewardFunction:
     """The function named MODULE:FUNCTION."""
-    if name == "external":
-        raise UserError("external rewards need Python: use Trainer's ask and tell")
     if ":" not in name:
         raise UserError(f"the reward must be named as MODULE:FUNCTION, not {name!r}")
     with blame(f"cannot import the reward {name!r}"):

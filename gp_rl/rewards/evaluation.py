@@ -9,7 +9,7 @@ from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.simulators import Simulator
 from gp_rl.errors import whole_number
 from gp_rl.rewards.calling import RewardFunction, call_reward
-from gp_rl.rewards.ledger import checked_result
+from gp_rl.rewards.results import checked_result
 from gp_rl.seeds import Stream, derive_seeds
 
 

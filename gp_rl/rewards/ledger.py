@@ -1,70 +1,223 @@
-"""The ledger: the only way by which a reward reaches the learner. It lives in memory."""
+"""The ledger: the only way by which a reward reaches the learner. docs/runs.md has its format."""
 
-from collections.abc import Iterable
-from typing import Any
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
-import torch
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError
+from gp_rl.rewards.episode_files import from_bytes, to_bytes
+from gp_rl.rewards.results import checked_result
 
-
-def checked_result(episode_id: str, steps: int, result: Any) -> np.ndarray:
-    """`result` in float64, as a score of shape () or as rewards (steps,). One step has rewards."""
-    if isinstance(result, torch.Tensor):
-        result = result.detach().double().cpu().numpy()
-    wanted = f"episode {episode_id} needs one score, or one reward for each of its {steps} steps"
-    if np.ma.is_masked(result):
-        raise UserError(f"{wanted}, but some are masked")
-    try:
-        rewards = np.array(result)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{wanted}: {error}") from error
-    if rewards.dtype.kind not in "biuf":
-        raise UserError(f"{wanted}, but got a {type(result).__name__} that is not all numbers")
-    if rewards.size not in (1, steps) or max(rewards.shape, default=1) != rewards.size:
-        got = len(rewards) if rewards.ndim == 1 else f"an array of shape {rewards.shape}"
-        raise UserError(f"{wanted}, but got {got}")
-    rewards = rewards.astype(np.float64).ravel()
-    if len(bad := np.flatnonzero(~np.isfinite(rewards))):
-        what = f"reward {rewards[bad[0]]} at step {bad[0]}" if len(rewards) == steps else None
-        raise UserError(f"episode {episode_id} has the {what or f'score {rewards[0]}'}")
-    return rewards if len(rewards) == steps else rewards.reshape(())
+FORMAT_VERSION = 1
+WAIT_SECONDS = 60  # for another process's write
+INHERITED = 0  # the iteration of payments taken over from an earlier run
+OPEN, DONE, FAILED = "open", "done", "failed"
+SCHEMA = f"""
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE terms (refusal TEXT);
+CREATE TABLE requests (
+    id TEXT PRIMARY KEY, iteration INTEGER NOT NULL, steps INTEGER NOT NULL, event INTEGER);
+CREATE TABLE episodes (id TEXT PRIMARY KEY, archive BLOB NOT NULL);
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, id TEXT NOT NULL,
+    state TEXT NOT NULL, score REAL, reason TEXT, rewards BLOB);
+CREATE INDEX by_iteration ON requests (iteration);
+CREATE VIEW ledger AS
+    SELECT requests.rowid AS position, requests.id, iteration, steps, event,
+        coalesce(state, '{OPEN}') AS state, score, reason, rewards
+    FROM requests LEFT JOIN events ON number = event;
+"""
 
 
 class Ledger:
-    """Every episode that was sent for scoring, open or done.
+    """Every episode that was sent for scoring, and all that was ever said of it.
 
-    `refusal` says why a whole-episode score cannot be used, if it cannot.
+    Each change is on disk when its method returns. Several processes may use one file.
     """
 
-    def __init__(self, refusal: str | None = None) -> None:
-        self._refusal = refusal
-        self._open: dict[str, Episode] = {}
-        self._steps: dict[str, int] = {}
-        self._done: dict[str, np.ndarray] = {}
+    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self._connection, self._name = connection, name
+
+    @classmethod
+    def in_memory(cls, refusal: str | None = None) -> Self:
+        """`refusal` says why a whole-episode score cannot be used, if it cannot."""
+        connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        connection.executescript(SCHEMA)
+        connection.execute("INSERT INTO terms VALUES (?)", [refusal])
+        return cls(connection, "the ledger")
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise UserError(f"{path.parent} has no ledger")
+        with _named_errors(str(path)):
+            connection = sqlite3.connect(
+                path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        ledger = cls(connection, str(path))
+        if (version := ledger._column("PRAGMA user_version")[0]) != FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {version}; "
+                f"this release of gp_rl reads version {FORMAT_VERSION}"
+            )
+        ledger._rows("PRAGMA synchronous = EXTRA")  # also the journal's removal, which commits
+        return ledger
+
+    def copy_to(self, path: Path) -> None:
+        with _named_errors(str(path)), closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
+
+    def check(self) -> None:
+        if (found := self._column("PRAGMA quick_check(1)")[0]) != "ok":
+            raise UserError(f"{self._name} is damaged: {found}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All changes inside are made, or none."""
+        if self._connection.in_transaction:
+            yield
+            return
+        with _named_errors(self._name), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
 
     def __len__(self) -> int:
-        return len(self._steps)
+        """The requests of this run, in any state: what its budget counts."""
+        return self._column("SELECT count(*) FROM requests WHERE iteration > ?", INHERITED)[0]
 
-    def request(self, episodes: Iterable[Episode]) -> None:
-        for episode in episodes:
-            self._open[episode.id], self._steps[episode.id] = episode, len(episode)
+    def last_iteration(self) -> int:
+        return self._column("SELECT coalesce(max(iteration), 0) FROM requests")[0]
+
+    def request(self, episodes: Iterable[Episode], iteration: int) -> None:
+        """Asking again for an id changes nothing."""
+        with self.together():
+            for episode in episodes:
+                row = episode.id, iteration, len(episode)
+                self._rows("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, NULL)", *row)
+                archive = to_bytes(episode)
+                self._rows("INSERT OR IGNORE INTO episodes VALUES (?, ?)", episode.id, archive)
+
+    def ids(self, state: str, iteration: int | None = None) -> list[str]:
+        where = "state = ?" + ("" if iteration is None else " AND iteration = ?")
+        values = (state,) if iteration is None else (state, iteration)
+        return self._column(f"SELECT id FROM ledger WHERE {where} ORDER BY position", *values)
 
     def open_requests(self) -> list[Episode]:
-        return list(self._open.values())
+        return [self.episode(name) for name in self.ids(OPEN)]
 
-    def tell(self, episode_id: str, result: Any) -> None:
-        """Record a result. Telling the same twice changes nothing; bad input leaves it open."""
-        if episode_id not in self._steps:
-            raise UserError(f"episode {episode_id!r} was not asked for")
-        result = checked_result(episode_id, self._steps[episode_id], result)
-        if self._refusal and result.ndim == 0:
-            raise UserError(f"episode {episode_id} got a single number, but {self._refusal}")
-        if not np.array_equal(self._done.setdefault(episode_id, result), result):
-            raise UserError(f"episode {episode_id} already has other rewards")
-        self._open.pop(episode_id, None)
+    def revisions(self) -> dict[str, int]:
+        """For each done request, a number that changes whenever its result does."""
+        query = "SELECT id, event FROM ledger WHERE state = ? ORDER BY position"
+        return dict(self._rows(query, DONE))
+
+    def state(self, episode_id: str) -> str:
+        return self._field("state", episode_id)
+
+    def reason(self, episode_id: str) -> str | None:
+        """Why a request failed."""
+        return self._field("reason", episode_id)
+
+    def archive(self, episode_id: str) -> bytes:
+        if not (found := self._column("SELECT archive FROM episodes WHERE id = ?", episode_id)):
+            raise UserError(f"{self._name} does not hold the episode {episode_id!r}")
+        return found[0]
+
+    def episode(self, episode_id: str) -> Episode:
+        archive = self.archive(episode_id)
+        try:
+            return from_bytes(episode_id, archive)
+        except (BadZipFile, KeyError, ValueError) as error:
+            raise UserError(f"{episode_id} in {self._name} is damaged: {error}") from error
 
     def rewards(self, episode_id: str) -> np.ndarray:
-        return self._done[episode_id].copy()
+        """A score of shape (), or a reward for each step."""
+        if (state := self.state(episode_id)) != DONE:
+            raise UserError(f"episode {episode_id} has no score: it is {state}")
+        if (steps := self._field("rewards", episode_id)) is None:
+            return np.array(self._field("score", episode_id))
+        return np.frombuffer(steps, "<f8").astype(np.float64)
+
+    def tell(self, episode_id: str, result: Any, correct: bool = False) -> bool:
+        """Record a result, and say whether it was news. Only `correct` replaces another."""
+        result = checked_result(episode_id, self._field("steps", episode_id), result)
+        if result.ndim == 0 and (refusal := self._column("SELECT refusal FROM terms")[0]):
+            raise UserError(f"episode {episode_id} got a single number, but {refusal}")
+        with self.together():
+            if self.state(episode_id) == DONE:
+                if np.array_equal(self.rewards(episode_id), result):
+                    return False
+                self._refuse_unless(correct, episode_id)
+            steps = result.astype("<f8").tobytes() if result.ndim else None
+            self._add_event(episode_id, DONE, score=float(result.sum()), rewards=steps)
+        return True
+
+    def fail(self, episode_id: str, reason: str, correct: bool = False) -> bool:
+        """Record that there is no score. With `correct`, that withdraws one."""
+        with self.together():
+            if (state := self.state(episode_id)) == DONE:
+                self._refuse_unless(correct, episode_id)
+            if state != FAILED:
+                self._add_event(episode_id, FAILED, reason=reason)
+        return state != FAILED
+
+    def reopen(self, episode_ids: Iterable[str]) -> None:
+        with self.together():
+            for name in episode_ids:
+                if self.state(name) == FAILED:
+                    self._add_event(name, OPEN)
+
+    def drop_episodes(self, episode_ids: Iterable[str]) -> None:
+        with self.together():
+            for name in episode_ids:
+                self._rows("DELETE FROM episodes WHERE id = ?", name)
+
+    def _refuse_unless(self, correct: bool, episode_id: str) -> None:
+        if not correct:
+            raise UserError(
+                f"episode {episode_id} already has other rewards, with the score "
+                f"{self._field('score', episode_id)!r}; --correct or correct=True replaces them"
+            )
+
+    def _add_event(
+        self,
+        episode_id: str,
+        state: str,
+        score: float | None = None,
+        reason: str | None = None,
+        rewards: bytes | None = None,
+    ) -> None:
+        query = "INSERT INTO events (id, state, score, reason, rewards) VALUES (?, ?, ?, ?, ?)"
+        self._rows(query, episode_id, state, score, reason, rewards)
+        self._rows("UPDATE requests SET event = last_insert_rowid() WHERE id = ?", episode_id)
+
+    def _field(self, column: str, episode_id: str) -> Any:
+        query = f"SELECT {column} FROM ledger WHERE id = ?"
+        if not (isinstance(episode_id, str) and (found := self._column(query, episode_id))):
+            raise UserError(f"episode {episode_id!r} was not asked for")
+        return found[0]
+
+    def _column(self, query: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self._rows(query, *values)]
+
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        with _named_errors(self._name):
+            return self._connection.execute(query, values).fetchall()
+
+
+@contextmanager
+def _named_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:  # a full disk, or a lock that is never given up
+        raise OSError(f"cannot use {name}: {error}") from error
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{name} is damaged: {error}") from error

@@ -2,6 +2,9 @@
 
 import json
 import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,12 @@ from gp_rl.errors import UserError
 FORMAT_VERSION = 1
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
+LEDGER, LOCK = "ledger.sqlite", "trainer.lock"
 LOADERS = {"train": "Trainer.load", "reps": "OnlineREPS.load or BatchREPS.load"}
 
 
 def label(source: Any) -> str | None:
-    """A name for an environment, a reward or a kernel. Nothing is ever imported from it."""
+    """A name for an environment, a reward or a kernel. Nothing is imported from it."""
     if source is None or isinstance(source, str):
         return source
     named = source if hasattr(source, "__qualname__") else type(source)
@@ -36,39 +40,62 @@ class RunFolder:
     def _in_use(self) -> UserError:
         return UserError(f"{self.path} already exists and is not an empty folder; choose another")
 
-    def create(self, config: dict[str, Any]) -> None:
+    def create(self, config: dict[str, Any], prepare: Callable[[], None] = lambda: None) -> None:
+        """The config comes after `prepare`, so a folder that has one has the rest."""
         self.check_unused()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             # Of two trainers that get this far at once, only one can create the file.
             (self.path / METRICS).touch(exist_ok=False)
+            (self.path / LOCK).touch()
         except FileExistsError:
             raise self._in_use() from None
         except OSError as error:
             raise UserError(f"cannot write to {self.path}: {error.strerror}") from error
+        prepare()
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
-        self._replace(CONFIG, f"{text}\n".encode())
+        self.replace(CONFIG, f"{text}\n".encode())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For one trainer at a time. SQLite's lock is portable, and dies with its process."""
+        with closing(sqlite3.connect(self.path / LOCK, 0, isolation_level=None)) as lock:
+            try:
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.Error as error:
+                busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+                cause = "another trainer is running on it" if busy else error
+                raise UserError(f"cannot train in {self.path}: {cause}") from error
+            yield
 
     def save_policy(self, state: dict[str, Tensor], name: str = POLICY) -> None:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
-        self._replace(name, safetensors.torch.save(tensors, metadata))
+        self.replace(name, safetensors.torch.save(tensors, metadata))
 
-    def log(self, metrics: dict[str, Any]) -> None:
+    def log(self, metrics: dict[str, Any], durable: bool = False) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
 
     def replace_log(self, metrics: list[dict[str, Any]]) -> None:
-        self._replace(METRICS, "".join(json.dumps(row) + "\n" for row in metrics).encode())
+        self.replace(METRICS, "".join(json.dumps(row) + "\n" for row in metrics).encode())
 
-    def _replace(self, name: str, content: bytes) -> None:
+    def replace(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one, never a part."""
-        partial = self.path / f".{name}.partial"
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path / name)
+        target = self.path / name
+        partial = target.with_name(f".{target.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            partial.unlink(missing_ok=True)  # on a full disk, the ledger needs the room
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        partial.replace(target)
 
     def config(self) -> dict[str, Any]:
         config = self._parse(self._read(CONFIG), CONFIG)
@@ -114,7 +141,9 @@ class RunFolder:
             raise UserError(f"{self.path / name} is damaged: {error}") from error
 
     def stamp(self, name: str) -> tuple[int, ...]:
-        """Changes whenever the file is replaced."""
+        """Changes whenever the file is replaced. Empty if there is none."""
+        if not (self.path / name).exists():
+            return ()
         status = (self.path / name).stat()
         return status.st_ino, status.st_mtime_ns, status.st_size
 

@@ -24,7 +24,16 @@ WORDS = {
     "mean_reward": "reward per step",
     "env_steps": "steps",
 }
-NOT_A_DIFFERENCE = {"seed", "device"}
+NOT_A_DIFFERENCE = {
+    "seed",
+    "device",
+    "workers",
+    "executor",
+    "timeout",
+    "retries",
+    "max_failures",
+    "tensorboard",
+}
 RETURNS = ("true_return", "estimated_return", "paid_return")  # from the most telling
 HEADLINE = ("method", "algo", "mode")
 

@@ -9,39 +9,11 @@ import pytest
 
 from gp_rl import BatchREPS, OnlineREPS, Trainer
 from gp_rl.cli.arguments import make_parser
-from gp_rl.cli.main import main
 from gp_rl.pg.methods import METHODS
 from gp_rl.quadrature import SELECTORS
 from gp_rl.seeds import Stream, derive_seeds
 
 TRAIN = "train Pendulum-v1 --episodes 6 --paid 2 --iterations 2 --horizon 5"
-REWARDS = """
-calls = []
-
-def calm(episode):
-    calls.append(episode.id)
-    return -episode.observations[1:, 2] ** 2
-
-def short(episode):
-    return [0.0, 0.0]
-
-def broken(episode):
-    raise RuntimeError("two\\nlines")
-"""
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    Path("my_rewards.py").write_text(REWARDS)
-
-    def run(command, code=0):
-        assert main(command.split()) == code
-        return capsys.readouterr()
-
-    yield run
-    sys.modules.pop("my_rewards", None)
 
 
 def test_train_eval_and_plot(cli):
@@ -138,7 +110,8 @@ def test_flags_go_on_top_of_the_preset(cli):
     ],
 )
 def test_a_user_error_is_one_line_and_exit_code_2(cli, command, message):
-    assert re.fullmatch(f"gp-rl: error: .*{message}.*\n", cli(command, code=2).err)
+    failed_calls = "(gp-rl: warning: recorded as failed: .*\n)*"
+    assert re.fullmatch(f"{failed_calls}gp-rl: error: .*{message}.*\n", cli(command, code=2).err)
 
 
 def test_the_help_names_every_method_and_selector(capsys):

@@ -19,7 +19,7 @@ def proposed(method, **settings):
     trainer = small_trainer(method=method, **settings).learn(2)
     trainer.ask()
     proposal = trainer._proposal
-    return trainer, proposal.batch, [torch.tensor(homing_reward(e)) for e in proposal.episodes]
+    return trainer, trainer._batch, [torch.tensor(homing_reward(e)) for e in proposal.episodes]
 
 
 def payments(batch, rule, rewards):
@@ -188,7 +188,7 @@ def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
     settings = {"method": "kq-reward", "paid": 8, "kernel_minibatch_size": 16}
     trainer, fresh = small_trainer(**settings).learn(25), small_trainer(**settings)
     trainer.ask()
-    points = trainer._proposal.batch.points
+    points = trainer._batch.points
     truth = torch.tensor(np.hstack([homing_reward(e) for e in trainer._proposal.episodes]))
     errors = truth - trainer.estimator.mean(points)
     assert errors.square().mean() < 0.25 * truth.var()
@@ -205,4 +205,4 @@ def test_large_batches_take_the_low_rank_covariance(rank, exact, monkeypatch):
     kernel = Cauchy()
     trainer = small_trainer(method="kq-reward", kernel=lambda _: kernel, rank=rank, episodes=40)
     trainer.ask()
-    assert (kernel.pairs > len(trainer._proposal.batch.states) ** 2 / 2) == exact
+    assert (kernel.pairs > len(trainer._batch.states) ** 2 / 2) == exact

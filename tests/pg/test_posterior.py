@@ -90,7 +90,7 @@ def test_it_stops_paying_when_it_is_sure_and_starts_again_when_surprised():
         return episode.actions[:, 0].sum() * (1 if len(trainer.metrics) < 12 else -3)
 
     trainer = small_trainer(reward=reward, paid="auto", budget=100, policy_rate=1e-9, episodes=24)
-    counts = np.diff([0] + [m["paid_episodes"] for m in trainer.learn(26).metrics])
+    counts = np.diff([0] + [m["paid_episodes"] for m in trainer.learn(34).metrics])
     assert (counts[5:12] == 0).sum() >= 5
     assert counts[12:].sum() > 20
 
@@ -169,7 +169,7 @@ def test_ask_trains_through_the_iterations_that_need_no_scores_to_the_planned_en
 def test_a_score_ends_at_the_time_limit_and_step_rewards_go_on(feedback, target):
     trainer = small_trainer(partial(Counting, 2, False), feedback=feedback, gamma=0.9).learn(1)
     trainer._propose()
-    batch = trainer._proposal.batch
+    batch = trainer._batch
     rewards = torch.ones(len(batch.states)).double()
     objective = trainer.estimator.objective(batch, rewards, lambda s: 10 * rewards[: len(s)])
     assert objective.value_targets[batch.last_steps].tolist() == [target] * len(batch)

@@ -129,12 +129,11 @@ def test_external_rewards_stop_learn_until_all_are_told():
     assert [e.id for e in trainer.ask()] == [e.id for e in others]
 
 
-def test_a_failed_call_names_the_episode_and_loses_no_payment():
+def test_a_call_that_succeeds_on_its_retry_changes_nothing():
     reward = Recorder(fail_at=7)
-    trainer = small_trainer(reward=reward, planned_iterations=3)
-    with pytest.raises(UserError, match=r"episode s0-i2-e\d+: RuntimeError: the solver diverged"):
-        trainer.learn(3)
-    assert torch.equal(parameters(trainer.learn(2)), parameters(small_trainer().learn(3)))
+    with pytest.warns(match=r"episode s0-i2-e\d+: RuntimeError: the solver diverged"):
+        trainer = small_trainer(reward=reward, retries=1).learn(3)
+    assert torch.equal(parameters(trainer), parameters(small_trainer().learn(3)))
     assert len(reward.ids) == len(set(reward.ids)) + 1
 
 
@@ -261,7 +260,15 @@ class Blinded(gym.ObservationWrapper):
         ({"seed": -1}, "seed must be"),
         ({"device": "tpu"}, "unknown device"),
         ({"device": "cuda:99"}, "not available"),
-        ({"reward": "module:function"}, "reward must be"),
+        ({"reward": 3}, "reward must be"),
+        ({"reward": "module:function"}, "cannot import"),
+        ({"reward": homing_reward, "timeout": 1}, "give workers too"),
+        ({"reward": homing_reward, "executor": "dask"}, "unknown executor"),
+        ({"reward": lambda episode: 0, "workers": 2}, "can be pickled"),
+        ({"reward": homing_reward, "asynchronous": True}, "needs workers"),
+        ({"asynchronous": True, "workers": 2}, "needs a reward function"),
+        ({"method": "kq-reward", "payments_from": "other"}, "only 'posterior'"),
+        ({"payments_from": "nowhere"}, "nowhere"),
         ({"env": lambda: Blinded(Homing())}, "observation contains NaN"),
         ({"env": partial(Counting, np.inf), "episodes": 1, "paid": 1}, "--horizon"),
         ({"kernel": gpytorch.kernels.RBFKernel()}, "function that makes one"),

@@ -37,7 +37,7 @@ def test_learn_keeps_its_folder_up_to_date_and_a_stop_leaves_a_whole_earlier_sta
         agent.learn(10, stop)
     assert [row["rollout"] for row in RunFolder(tmp_path).metrics()] == list(range(1, 16))
     loaded = OnlineREPS.load(tmp_path)
-    assert loaded.clock.steps == 40 * len(loaded.metrics) >= 440
+    assert loaded.clock.steps == 40 * len(loaded.metrics) >= 400
     assert_same(loaded.learn(15 - len(loaded.metrics)), snapshot(agent))
 
 

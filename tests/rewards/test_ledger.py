@@ -8,8 +8,8 @@ from gp_rl.rewards.ledger import Ledger
 
 @pytest.fixture
 def ledger():
-    ledger = Ledger()
-    ledger.request([Episode("s0-i1-e7", np.zeros((4, 2)), np.zeros(3), False)])
+    ledger = Ledger.in_memory()
+    ledger.request([Episode("s0-i1-e7", np.zeros((4, 2)), np.zeros(3), False)], 1)
     return ledger
 
 
@@ -37,7 +37,7 @@ def test_the_usual_forms_of_step_rewards(ledger, result):
         (np.nan, "the score nan"),
         (np.inf, "the score inf"),
         ("1", "not all numbers"),
-        (None, "NoneType"),
+        (None, "the score None"),
         ([1, None, 3], "not all numbers"),
         (["1", "2", "3"], "not all numbers"),
         ([1, [2, 3], 4], "3 steps"),

@@ -47,6 +47,10 @@ def test_the_folder_holds_the_config_the_log_and_the_policy(run):
         "metrics.jsonl",
         "policy.safetensors",
         "best.safetensors",
+        "checkpoint.safetensors",
+        "proposal.safetensors",
+        "ledger.sqlite",
+        "trainer.lock",
     }
     loaded = Trainer.load(run)
     assert [m["paid_episodes"] for m in loaded.metrics] == [4, 8]
@@ -58,8 +62,7 @@ def test_a_run_is_never_overwritten(run):
     for out in (run, run / "config.json"):
         with pytest.raises(UserError, match="already exists"):
             small_trainer(out=out)
-    with pytest.raises(UserError, match="cannot train further"):
-        Trainer.load(run).learn(1)
+    Trainer.load(run).evaluate(1)
     assert contents(run) == before
 
 
@@ -82,7 +85,8 @@ def test_a_half_written_last_line_is_passed_over(run):
     [
         ("config.json", "{", "config.json is damaged"),
         ("config.json", '{"format_version": 2}', "format version 2"),
-        ("config.json", '{"format_version": 1}', "no settings"),
+        ("config.json", '{"format_version": 1}', "its command is 'None'"),
+        ("config.json", '{"format_version": 1, "command": "train"}', "no settings"),
         ("metrics.jsonl", "{}\nnonsense\n", "line 2 is damaged"),
         ("policy.safetensors", "nonsense", "policy.safetensors is damaged"),
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from gp_rl import Trainer
+from gp_rl import Trainer, UserError
 from gp_rl.runs.plots import draw_trust, group_runs
 
 STORED = Path(__file__).parent / "format_1"
@@ -48,3 +48,11 @@ def test_a_stored_posterior_run_opens_with_its_best_policy_and_predictions(tmp_p
     draw_trust(trainer.metrics, tmp_path / "plot.svg")
     count = sum(len(row["predictions"]) for row in trainer.metrics)
     assert f"of {count} inside" in (tmp_path / "plot.svg").read_text()
+
+
+@pytest.mark.parametrize("name", ["box", "discrete", "posterior"])
+def test_a_run_without_a_ledger_says_that_it_cannot_go_on_and_is_left_alone(name):
+    before = sorted((STORED / name).iterdir())
+    with pytest.raises(UserError, match="has no ledger"):
+        Trainer.load(STORED / name).learn(1)
+    assert sorted((STORED / name).iterdir()) == before

@@ -1,0 +1,289 @@
+"""A training run's parts: making them, saving them, and bringing them back after a stop."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+
+from gp_rl.envs.making import EnvSource, make_simulator
+from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.episodes import Episodes
+from gp_rl.errors import UserError, look_up, require
+from gp_rl.kernels import KernelFactory
+from gp_rl.networks import seeded
+from gp_rl.pg.agent import Agent
+from gp_rl.pg.config import Plan, configure
+from gp_rl.pg.controller import Controller, Metrics
+from gp_rl.pg.estimators import Context
+from gp_rl.pg.intake import Intake, inherit
+from gp_rl.pg.losses import ALGORITHMS
+from gp_rl.pg.methods import METHODS
+from gp_rl.pg.policy import Policy
+from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores, resolve_device
+from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
+from gp_rl.rewards.calling import RewardFunction, import_reward
+from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.scoring import Scorer
+from gp_rl.runs.board import tensorboard_log
+from gp_rl.runs.folder import BEST_POLICY, POLICY, RunFolder, label
+from gp_rl.seeds import Stream, derive_seeds
+
+EXTERNAL = "external"
+PathLike = str | os.PathLike[str]
+
+
+class Run(Controller):
+    def __init__(
+        self,
+        env: EnvSource,
+        reward: RewardFunction | str | None = None,
+        method: str = Plan.method,
+        algo: str = Plan.algo,
+        episodes: int = Plan.episodes,
+        paid: int | str | None = None,
+        budget: int | None = None,
+        planned_iterations: int | None = None,
+        horizon: int | None = None,
+        kernel: KernelFactory | None = None,
+        seed: int = Plan.seed,
+        device: str | torch.device = Plan.device,
+        out: PathLike | None = None,
+        executor: Executor | str | None = None,
+        payments_from: PathLike | None = None,
+        **settings: Any,
+    ) -> None:
+        self._executor = executor if isinstance(executor, Executor) else None
+        settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
+        settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
+        settings.update(device=str(device), executor=None if self._executor else executor)
+        plan, self.scoring, self.learning, self.surrogate = configure(settings)
+        self._method = look_up("method", method, METHODS)
+        plan = replace(plan, paid=paid_per_iteration(plan, self._method))
+        if self.surrogate.selector is None:
+            self.surrogate = replace(self.surrogate, selector=self._method.default_selector)
+        if (self.scoring.asynchronous or payments_from) and not self._method.remembers:
+            raise UserError(f"only 'posterior' uses late or earlier scores, not {method!r}")
+        self._first_ledger = Ledger.in_memory(refusal_of_scores(plan, self._method))
+        self.sources = {"env": label(env), "reward": label(reward), "kernel": label(kernel)}
+        self._ids = {"env_id": _if_text(env), "reward_id": _if_text(reward)}
+        self.reward, self.scorer = reward, self._make_scorer(reward)
+        self.device, self._kernel = resolve_device(plan.device), kernel
+        self.store = None if out is None else Store(RunFolder(out), self.device, exists=False)
+        if self.store:
+            self.store.folder.check_unused()
+        self._check_board(plan, bool(self.store))
+
+        simulator = make_simulator(env, plan.episodes)
+        self._spaces = ObservationEncoder(simulator.observation_space), simulator.action_space
+        self.plan = plan
+        super().__init__(simulator, self._start_afresh(), plan)
+        if payments_from is not None:
+            inherit(self._first_ledger, payments_from, self._ids["env_id"], self.policy)
+        self.last_episodes: Episodes | None = None
+        self._refusal: str | None = None  # why a loaded run cannot train as it is
+        self._session = ExitStack()
+        self._board: Callable[[int, Metrics], None] | None = None
+
+    def _make_scorer(self, reward: RewardFunction | str | None) -> Scorer | None:
+        if reward is None or reward == EXTERNAL:
+            return None
+        if not (isinstance(reward, str) or callable(reward)):
+            raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
+        function = import_reward(reward) if isinstance(reward, str) else reward
+        return Scorer(function, self.scoring, self._executor)
+
+    @staticmethod
+    def _check_board(plan: Plan, has_folder: bool) -> None:
+        if plan.tensorboard:
+            require("tensorboard", extra="tensorboard")
+            if not has_folder:
+                raise UserError("tensorboard needs a run folder: give out")
+
+    def _start_afresh(self) -> Policy:
+        """Make all that learns, as it is before the first iteration."""
+        encoder, actions = self._spaces[0], actions_of(self._spaces[1])
+        with seeded(self._seed(Stream.AGENT, 0)):
+            self.policy = policy = Policy(encoder, actions, self.learning).to(self.device)
+            algorithm, clocks = ALGORITHMS[self.plan.algo], self._method.critic_clocks
+            self.agent = Agent(policy, algorithm, self.learning, clocks)
+        with seeded(self._seed(Stream.ESTIMATOR, 0)):
+            context = Context(self._kernel, policy, self.learning, self.surrogate)
+            self.estimator = self._method(context)
+        self.intake = Intake(self.plan.feedback, self._method.remembers)
+        self._proposal: Proposal | None = None
+        self._stored: Proposal | None = None  # one from before a stop
+        self._torn = False  # whether the parts are not those of the folder's checkpoint
+        return policy
+
+    @classmethod
+    def load(
+        cls,
+        run_folder: PathLike,
+        env: EnvSource | None = None,
+        reward: RewardFunction | str | None = None,
+        kernel: KernelFactory | None = None,
+        device: str | torch.device = Plan.device,
+        **scoring: Any,
+    ) -> Self:
+        """A run, to act with its last policy or to go on. Only `learn`, `ask` and `tell` write.
+
+        Pass again `env` if it was a function and, to train, a `reward` or a `kernel` that was.
+        `workers`, `executor` and the other settings of how the reward is called may change.
+        """
+        folder = RunFolder(run_folder)
+        config = folder.config_of("train")
+        if fixed := sorted(scoring.keys() - {field.name for field in fields(Scoring)}):
+            raise UserError(f"{fixed[0]!r} is no setting that a run can change on the way")
+        settings = {**config["settings"], **scoring, "device": device, "tensorboard": False}
+        run = cls(env or folder.env_id(), reward, kernel=kernel, **settings)
+        run.plan = replace(run.plan, tensorboard=config["settings"].get("tensorboard", False))
+        run.store, run._torn = Store(folder, run.device, exists=True), True
+        run.sources = {key: config.get(key) for key in run.sources}
+        if reward is None:
+            run.reward = config.get("reward_id")  # imported only if the run goes on
+        for name, given in (("reward", run.reward), ("kernel", kernel)):
+            if config.get(name) and given is None:
+                run._refusal = f"{folder.path} used the {name} {config[name]}; pass it to `load`"
+            elif given is not None and not config.get(name):
+                run._refusal = f"{folder.path} was trained without a {name} of yours; pass none"
+        run.metrics = run.store.finished_metrics()
+        try:
+            if run.metrics or folder.stamp(POLICY):
+                run.policy.load_state_dict(folder.policy())
+            if run.best:
+                run._best_policy.load_state_dict(folder.policy(BEST_POLICY))
+        except RuntimeError as error:
+            raise UserError(f"the policy in {folder.path} does not fit: {error}") from error
+        return run
+
+    @property
+    def ledger(self) -> Ledger:
+        """In memory until the run folder is made, with the first requests."""
+        return self._stored_ledger if self.store and self.store.exists else self._first_ledger
+
+    @cached_property
+    def _stored_ledger(self) -> Ledger:
+        assert self.store is not None
+        return self.store.open_ledger()
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        """Holds the folder's lock, and first catches up with the folder if need be."""
+        if self._refusal:
+            raise UserError(self._refusal)
+        self.scorer = self.scorer or self._make_scorer(self.reward)
+        if self.scoring.asynchronous and not self.scorer:
+            raise UserError("asynchronous needs a reward function")
+        self._check_board(self.plan, bool(self.store))
+        self._board = None
+        with self._session:
+            if self.store and self.store.exists:
+                self.ledger.last_iteration()  # a folder that cannot go on gets no lock file
+                self._session.enter_context(self.store.folder.locked())
+                self.store.check_current()
+                self._catch_up(self.store)
+            try:
+                yield
+            finally:
+                if self.scorer:
+                    self.scorer.abandon(self.ledger)
+
+    @torch.no_grad()
+    def _catch_up(self, store: Store) -> None:
+        """Nothing is written until all has been read and found whole."""
+        torn = self._torn
+        if torn:
+            self._restore(store)
+        if not self._proposal:
+            iteration, stored = len(self.metrics) + 1, store.proposal()
+            self._stored = stored if stored and stored.iteration == iteration else None
+            if self.ledger.last_iteration() >= iteration + bool(self._stored):
+                raise UserError(f"{store.folder.path} is damaged: its ledger is ahead of the rest")
+        if torn:
+            self._save_policies(store.folder, best=bool(self.best))
+            store.folder.replace_log(self.metrics)
+        self._torn = False
+
+    def _restore(self, store: Store) -> None:
+        self.ledger.check()
+        state, metrics, acting = store.checkpoint(), store.finished_metrics(), self.policy
+        self._start_afresh()
+        self._torn, restored, self.policy = True, self.policy, acting  # until all is known to fit
+        if state:
+            self._take_checkpoint(store, state)
+        self.policy, self.metrics = restored, metrics
+
+    def _take_checkpoint(self, store: Store, state: dict[str, Any]) -> None:
+        with store.damage_in(CHECKPOINT):
+            self.plan = replace(self.plan, planned_iterations=state["planned_iterations"])
+            self.agent.policy_descent.restore(state["policy"])
+            self.agent.critic_descent.restore(state["critic"])
+            self._best_policy.load_state_dict(state["best_policy"])
+            self.intake.taken = state["taken"]
+            self.estimator.restore(state["method"], list(map(self.ledger.episode, state["taken"])))
+
+    def _save_proposal(self, proposal: Proposal) -> None:
+        if self.store:
+            self._make_folder(self.store)
+            self.store.save_proposal(proposal)
+
+    def _make_folder(self, store: Store) -> None:
+        """As late as can be, so that a run that is refused leaves nothing."""
+        if not store.exists:
+            groups = self.plan, self.scoring, self.learning, self.surrogate
+            settings = {name: value for group in groups for name, value in asdict(group).items()}
+            store.create(
+                {"command": "train", **self.sources, **self._ids, "settings": settings},
+                self._first_ledger,
+            )
+            self._session.enter_context(store.folder.locked())
+            self._save_policies(store.folder, best=False)
+
+    def _save_iteration(self) -> None:
+        if not self.store:
+            return
+        self._make_folder(self.store)
+        folder, iteration = self.store.folder, len(self.metrics)
+        self._save_policies(folder, best=bool(self.best and self.best.iteration == iteration))
+        folder.log(self.metrics[-1], durable=True)
+        if self.plan.tensorboard:
+            board = self._board or self._session.enter_context(
+                tensorboard_log(folder.path, iteration)
+            )
+            board(iteration, self.metrics[-1])
+            self._board = board
+        state = {
+            "planned_iterations": self.plan.planned_iterations,
+            "policy": self.agent.policy_descent.snapshot(),
+            "critic": self.agent.critic_descent.snapshot(),
+            "best_policy": self._best_policy.state_dict(),
+            "taken": self.intake.taken,
+            "method": self.estimator.snapshot(),
+        }
+        self.store.save_checkpoint(iteration, state)
+
+    def _save_policies(self, folder: RunFolder, best: bool) -> None:
+        folder.save_policy(self.policy.state_dict())
+        if best:
+            folder.save_policy(self._best_policy.state_dict(), BEST_POLICY)
+
+    def close(self) -> None:
+        """Close the environments, the workers and the ledger's file."""
+        super().close()
+        if self.scorer:
+            self.scorer.close()
+        if (ledger := vars(self).pop("_stored_ledger", None)) is not None:
+            ledger.close()
+
+    def _seed(self, stream: Stream, iteration: int) -> int:
+        return derive_seeds(self.plan.seed, stream, iteration)[0]
+
+
+def _if_text(source: Any) -> str | None:
+    return source if isinstance(source, str) else None

@@ -1,0 +1,24 @@
+"""The log's numbers, for TensorBoard."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+FOLDER = "tensorboard"
+
+
+@contextmanager
+def tensorboard_log(run: Path, first_step: int) -> Iterator[Callable[[int, dict[str, Any]], None]]:
+    """What a stopped run had logged from `first_step` on is hidden, since it is done again."""
+    from torch.utils.tensorboard import SummaryWriter  # an extra
+
+    with SummaryWriter(str(run / FOLDER), purge_step=first_step) as writer:
+
+        def log(step: int, metrics: dict[str, Any]) -> None:
+            for name, value in metrics.items():
+                if isinstance(value, int | float):
+                    writer.add_scalar(name, value, step)
+            writer.flush()
+
+        yield log

@@ -1,0 +1,19 @@
+"""Run as a script: the scorer on a Ray instance of its own."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import ray
+
+from gp_rl.rewards.config import Scoring
+from tests.rewards.test_scoring import outcomes, pay
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+    assert ray.util.get_node_ip_address() == "127.0.0.1"
+    first = pay(["a", f"exit {sys.argv[1]}", "raise", "b"], Scoring(executor="ray"))
+    second = pay(["hang"], Scoring(executor="ray", timeout=1))
+    Path(sys.argv[2]).write_text(json.dumps(outcomes(first) + outcomes(second)))
