@@ -16,7 +16,14 @@ def test_the_episode_score_gp_predicts_unpaid_scores(capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/training.md", "docs/posterior.md", "docs/covariance.md", "docs/reps.md"],
+    [
+        "README.md",
+        "docs/training.md",
+        "docs/posterior.md",
+        "docs/covariance.md",
+        "docs/reps.md",
+        "docs/scoring.md",
+    ],
 )
 def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -96,7 +96,7 @@ class Run(Controller):
         if not (isinstance(reward, str) or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
         function = import_reward(reward) if isinstance(reward, str) else reward
-        return Scorer(function, self.scoring, self._executor)
+        return Scorer(function, self.scoring, self._executor, self._method.remembers)
 
     @staticmethod
     def _check_board(plan: Plan, has_folder: bool) -> None:

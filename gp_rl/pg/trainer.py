@@ -61,7 +61,8 @@ class Trainer(Run):
         with self._training():
             if self.plan.planned_iterations is None:
                 raise UserError("this run has no planned end, so say how many iterations to add")
-            self._advance(self.plan.planned_iterations - len(self.metrics), callback)
+            begun = bool(self._proposal or self._stored)  # even past the plan, it has been paid for
+            self._advance(max(self.plan.planned_iterations - len(self.metrics), begun), callback)
         return self
 
     def _advance(self, iterations: int, callback: Callback | None) -> None:

@@ -20,7 +20,14 @@ POLL_SECONDS = 0.05  # while time-outs are watched
 class Scorer:
     """With an `executor` of the user's, `config.workers` says how many calls it runs at once."""
 
-    def __init__(self, reward: RewardFunction, config: Scoring, executor: Executor | None) -> None:
+    def __init__(
+        self,
+        reward: RewardFunction,
+        config: Scoring,
+        executor: Executor | None,
+        takes_late: bool = False,
+    ) -> None:
+        self._takes_late = takes_late  # whether a score of an earlier iteration is still of use
         self.reward, self.config, self.executor = reward, config, executor
         self._make_workers = look_up("executor", config.executor or "local", EXECUTORS)
         self._parallel = bool(config.workers or config.executor or executor)
@@ -72,7 +79,9 @@ class Scorer:
         if not running:
             self._attempts = Counter()
         if cause:
-            ledger.reopen(name for name in (*doomed, *self._streak) if name in recent)
+            ledger.reopen(
+                name for name in (*doomed, *self._streak) if self._takes_late or name in recent
+            )
             self._streak = []
             raise UserError(
                 f"{self.config.max_failures} episodes in a row got no score, so the run stops "

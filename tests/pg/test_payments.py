@@ -153,3 +153,24 @@ def test_an_asynchronous_run_trains_on_while_a_score_is_out_and_uses_it_when_it_
         trainer.learn(9, watch)
     assert slow[0] in [row["id"] for m in trainer.metrics[5:] for row in m["predictions"]]
     assert len(trainer.ledger.ids("done")) == len(trainer.ledger) == 9
+
+
+def test_failures_of_earlier_iterations_that_stop_a_run_are_paid_when_it_resumes():
+    outage = True
+
+    def reward(episode):
+        return None if outage and "-i1-" not in episode.id else score(episode)
+
+    trainer = small_trainer(reward=reward, paid=1, max_failures=3)
+    with pytest.raises(UserError, match="3 episodes in a row"):
+        trainer.learn(6)
+    outage = False
+    assert len(known(trainer.resume())) == 6
+
+
+def test_resume_uses_scores_that_were_asked_for_past_the_planned_end():
+    trainer = small_trainer(reward="external", planned_iterations=1)
+    for done in (1, 2):
+        for episode in trainer.ask():
+            trainer.tell(episode.id, score(episode))
+        assert len(trainer.resume().metrics) == done

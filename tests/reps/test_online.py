@@ -201,3 +201,10 @@ def test_termination_is_avoided_if_steps_earn_and_sought_if_they_cost(learner):
 def test_terminations_that_no_action_causes_teach_nothing_wrong(learner):
     """Homing ends at random. A model that fits those ends leaves returns near −10, not −0.5."""
     assert all(learner(Homing, seed).learn(80).evaluate(20).mean() > -1.5 for seed in range(3))
+
+
+def test_a_loop_that_never_explores_is_told_so():
+    agent = OnlineREPS("toy")
+    with pytest.warns(match="deterministic=False"):
+        for _ in range(60):
+            agent.update([0.0], agent.predict([0.0])[0], 1.0, [0.0], truncated=True)

@@ -104,7 +104,7 @@ def test_on_a_real_ray_instance(tmp_path):
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # loopback
     calls, found = tmp_path / "calls", tmp_path / "found"
     subprocess.run(
-        [sys.executable, "-m", "tests.rewards.on_ray", calls, found],
+        [sys.executable, "-m", "tests.rewards.on_ray", calls, found, tmp_path / "run"],
         cwd=ROOT,
         env={**os.environ, **quiet, "HOME": str(tmp_path)},
         check=True,
@@ -116,3 +116,4 @@ def test_on_a_real_ray_instance(tmp_path):
     assert len(calls.read_text().split()) == 1
     assert raised.endswith("KeyError: 'mesh'")
     assert hung.endswith("no result after 1 seconds")
+    assert len(Ledger.open(tmp_path / "run" / "ledger.sqlite").ids("done")) == 4

@@ -1,12 +1,13 @@
 """Run folders of format version 1 must open in every later release. Never regenerate them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from gp_rl import Trainer, UserError
+from gp_rl import BatchREPS, OnlineREPS, Trainer, UserError
 from gp_rl.runs.plots import draw_trust, group_runs
 
 STORED = Path(__file__).parent / "format_1"
@@ -56,3 +57,45 @@ def test_a_run_without_a_ledger_says_that_it_cannot_go_on_and_is_left_alone(name
     with pytest.raises(UserError, match="has no ledger"):
         Trainer.load(STORED / name).learn(1)
     assert sorted((STORED / name).iterdir()) == before
+
+
+def test_a_stored_ledger_opens_whole_and_its_run_goes_on(tmp_path):
+    trainer = Trainer.load(shutil.copytree(STORED / "ledger", tmp_path / "run"))
+    ledger = trainer.ledger
+    assert [len(ledger.ids(state)) for state in ("done", "failed", "open")] == [3, 1, 2]
+    for episode in map(ledger.episode, ledger.ids("done")):
+        assert ledger.rewards(episode.id) == episode.observations[-1, 0]
+    for episode in trainer.ask():
+        trainer.tell(episode.id, episode.observations[-1, 0])
+    assert [row["paid_episodes"] for row in trainer.resume().metrics] == [2, 4, 6]
+    assert len(trainer.estimator.model.gp.episodes) == 5
+
+
+def test_a_stored_checkpoint_of_the_papers_method_goes_on(tmp_path):
+    trainer = Trainer.load(shutil.copytree(STORED / "kq", tmp_path / "run"))
+    assert [row["paid_episodes"] for row in trainer.resume().metrics] == [2, 4]
+
+
+@pytest.mark.parametrize(("name", "learner"), [("online", OnlineREPS), ("batch", BatchREPS)])
+def test_a_stored_reps_learner_acts_as_its_arrays_say_and_goes_on(name, learner):
+    stored, observations = load_file(STORED / name / "agent.safetensors"), np.c_[-1.0:4:0.5]
+    points = stored.get("policy.points", stored.get("policy.inputs"))
+
+    def matern(left):
+        distances = 3**0.5 * np.abs(left - points.T)
+        return (1 + distances) * np.exp(-distances)
+
+    gram, cross = (
+        matern(points),
+        matern((observations - stored["units.centre"]) / stored["units.unit"]),
+    )
+    if name == "online":
+        weights = np.linalg.solve(np.linalg.cholesky(gram).T, stored["policy.coefficients"])
+    else:
+        noises = np.diag(stored["policy.noise"] / stored["policy.weights"])
+        weights = np.linalg.solve(gram + noises, stored["policy.targets"])
+    agent = learner.load(STORED / name)
+    np.testing.assert_allclose(
+        agent.predict(observations)[0], (cross @ weights).clip(-1, 1), atol=1e-5
+    )
+    assert agent.learn(2).metrics[-1]["rollout"] == 6
