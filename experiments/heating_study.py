@@ -87,9 +87,7 @@ def at_budget(result: Run, name: str) -> float:
 def report() -> None:
     arms = {arm: [result for result in read("heating") if result["arm"] == arm] for arm in ARMS}
     level = np.mean([at_budget(result, "score") for result in arms["posterior"]])
-    print(
-        f"| run | score at {BUDGET} calls | each seed | seconds | calls to {level:.2f} | last score |"
-    )
+    print(f"| run | at {BUDGET} calls | each seed | seconds | calls to {level:.2f} | at the end |")
     print("|---" * 6 + "|")
     for arm, runs in arms.items():
         scores, seconds = (
