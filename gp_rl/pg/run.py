@@ -192,7 +192,7 @@ class Run(Controller):
                 yield
             finally:
                 if self.scorer:
-                    self.scorer.abandon(self.ledger)
+                    self.scorer.abandon()
 
     @torch.no_grad()
     def _catch_up(self, store: Store) -> None:

@@ -1,6 +1,7 @@
 """The ledger: the only way by which a reward reaches the learner. docs/runs.md has its format."""
 
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -38,11 +39,12 @@ CREATE VIEW ledger AS
 class Ledger:
     """Every episode that was sent for scoring, and all that was ever said of it.
 
-    Each change is on disk when its method returns. Several processes may use one file.
+    Each change is on disk when its method returns. Threads and processes may share a ledger.
     """
 
     def __init__(self, connection: sqlite3.Connection, name: str) -> None:
         self._connection, self._name = connection, name
+        self._turn = threading.RLock()
 
     @classmethod
     def in_memory(cls, refusal: str | None = None) -> Self:
@@ -78,17 +80,19 @@ class Ledger:
             raise UserError(f"{self._name} is damaged: {found}")
 
     def close(self) -> None:
-        self._connection.close()
+        with self._turn:
+            self._connection.close()
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """All changes inside are made, or none."""
-        if self._connection.in_transaction:
-            yield
-            return
-        with _named_errors(self._name), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
+        with self._turn:
+            if self._connection.in_transaction:
+                yield
+                return
+            with _named_errors(self._name), self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
 
     def __len__(self) -> int:
         """The requests of this run, in any state: what its budget counts."""
@@ -209,7 +213,7 @@ class Ledger:
         return [row[0] for row in self._rows(query, *values)]
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
-        with _named_errors(self._name):
+        with self._turn, _named_errors(self._name):
             return self._connection.execute(query, values).fetchall()
 
 

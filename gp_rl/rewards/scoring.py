@@ -1,10 +1,15 @@
 """Paying for open requests: one call each, here or on an executor, recorded as each one ends."""
 
+import threading
 import time
 import warnings
 from collections import Counter, deque
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from weakref import WeakSet
+
+import numpy as np
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, blame, look_up
@@ -42,14 +47,14 @@ class Scorer:
         self._started: dict[Future, float] = {}
         self._attempts = Counter[str]()  # since nothing was last open
         self._streak: list[str] = []  # the latest requests, if they all failed
-        self._strays: dict[Future, Episode] = {}  # calls that were given up, but may yet end
+        self._kept: WeakSet[Future] = WeakSet()  # calls whose result is in the ledger
+        self._keeping = threading.Lock()
 
     def pay(self, ledger: Ledger, left_open: int = 0) -> None:
         """Returns when at most that many requests are open, and their calls are under way.
 
         After many failures in a row it opens those requests again, and raises a UserError.
         """
-        self._gather_strays(ledger)
         running, cause = self._running, None
         under_way = {episode.id for episode in running.values()}
         waiting = deque(name for name in ledger.ids(OPEN) if name not in under_way)
@@ -58,7 +63,9 @@ class Scorer:
             while waiting and not cause and (self._parallel or not running):
                 if ledger.state(name := waiting.popleft()) == OPEN:
                     episode = ledger.episode(name)
-                    running[self._submit(episode)] = episode
+                    running[future := self._submit(episode)] = episode
+                    # At once, also while the trainer is busy, or has given up on the call.
+                    future.add_done_callback(partial(self._keep_quietly, ledger, episode))
             patient = len(running) > (0 if cause else left_open)
             if not (ended := self._ended(patient)) and not patient:
                 break
@@ -119,54 +126,51 @@ class Scorer:
     def _record(self, ledger: Ledger, episode: Episode, future: Future) -> str | None:
         """Returns the reason if the call failed."""
         try:
-            result = checked_result(episode.id, len(episode), self._result(episode, future))
+            result = self._result(episode, future)
         except UserError as error:
-            if ledger.state(episode.id) == DONE:  # told from outside in the meantime
-                return None
-            ledger.fail(episode.id, str(error))
+            with ledger.together():
+                if ledger.state(episode.id) == DONE:  # told in the meantime
+                    return None
+                ledger.fail(episode.id, str(error))
             warnings.warn(f"recorded as failed: {error}", stacklevel=1)
             return str(error)
         try:
-            # If it was told from outside in the meantime, the history keeps both.
-            ledger.tell(episode.id, result, correct=True)
+            self._keep(ledger, episode, future, result)
         except OSError as error:
             score = float(result.sum())
             raise OSError(f"{error}; {episode.id} scored {score!r}, not yet recorded") from error
         return None
 
-    def _result(self, episode: Episode, future: Future) -> Any:
+    def _keep(self, ledger: Ledger, episode: Episode, future: Future, result: np.ndarray) -> None:
+        with self._keeping:
+            if future not in self._kept:
+                # If a score was told from outside in the meantime, the history keeps both.
+                ledger.tell(episode.id, result, correct=True)
+                self._kept.add(future)
+
+    def _keep_quietly(self, ledger: Ledger, episode: Episode, future: Future) -> None:
+        """In the executor's thread. `_record` meets the same errors, and reports them."""
+        with suppress(UserError, OSError):
+            self._keep(ledger, episode, future, self._result(episode, future))
+
+    def _result(self, episode: Episode, future: Future) -> np.ndarray:
         failed = f"the reward function failed on episode {episode.id}"
         if not future.done():
-            self._strays[future] = episode
             raise UserError(f"{failed}: no result after {self.config.timeout:g} seconds")
         if future.cancelled():
             raise UserError(f"{failed}: the executor cancelled the call")
         if (error := future.exception()) is None:
-            return future.result()
+            return checked_result(episode.id, len(episode), future.result())
         if isinstance(error, UserError) and not self._parallel:
             raise error
         raise UserError(f"{failed}: {type(error).__name__}: {error}")
 
-    def abandon(self, ledger: Ledger) -> None:
-        """After Ctrl-C or an error, keep what has arrived. The rest stays open."""
+    def abandon(self) -> None:
+        """After Ctrl-C or an error. What has not arrived stays open."""
         self._cancel()
         if self._running:
-            self._strays, self._running = self._strays | self._running, {}
+            self._running = {}
             self.close()
-            self._gather_strays(ledger, quietly=True)
-
-    def _gather_strays(self, ledger: Ledger, quietly: bool = False) -> None:
-        for future in [future for future in self._strays if future.done()]:
-            try:
-                if not (future.cancelled() or future.exception()):
-                    ledger.tell(self._strays[future].id, future.result())
-            except UserError:
-                pass  # no usable score, or another has arrived first
-            except OSError:
-                if not quietly:
-                    raise
-                continue
-            del self._strays[future]
 
     def close(self) -> None:
         """Stop our own workers. An executor that was given stays the caller's."""

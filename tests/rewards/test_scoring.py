@@ -69,11 +69,23 @@ def test_on_a_users_executor_an_overdue_call_fails_and_its_late_score_is_kept():
         return 7
 
     with ThreadPoolExecutor(2) as pool:
-        (scorer := Scorer(reward, Scoring(timeout=0.5), pool)).pay(ledger)
+        Scorer(reward, Scoring(timeout=0.5), pool).pay(ledger)
         assert "no result after 0.5 seconds" in ledger.reason("slow")
         release.set()
-    scorer.pay(ledger)
     assert outcomes(ledger) == [7, 7]
+
+
+def test_a_result_is_stored_while_the_trainer_is_busy_and_does_not_undo_a_later_correction():
+    release, ledger = threading.Event(), ledger_of(["slow"])
+    with ThreadPoolExecutor(1) as pool:
+        scorer = Scorer(lambda episode: 7 * release.wait(60), Scoring(), pool)
+        scorer.pay(ledger, left_open=1)
+        assert ledger.state("slow") == "open"
+        release.set()
+    assert outcomes(ledger) == [7]
+    ledger.tell("slow", 8, correct=True)
+    scorer.pay(ledger)
+    assert outcomes(ledger) == [8]
 
 
 def test_a_run_of_failures_stops_the_calls_but_keeps_those_under_way():
