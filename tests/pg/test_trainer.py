@@ -266,7 +266,7 @@ class Blinded(gym.ObservationWrapper):
         ({"reward": homing_reward, "executor": "dask"}, "unknown executor"),
         ({"reward": lambda episode: 0, "workers": 2}, "can be pickled"),
         ({"reward": homing_reward, "asynchronous": True}, "needs workers"),
-        ({"asynchronous": True, "workers": 2}, "needs a reward function"),
+        ({"reward": None, "asynchronous": True, "workers": 2}, "needs a reward function"),
         ({"method": "kq-reward", "payments_from": "other"}, "only 'posterior'"),
         ({"payments_from": "nowhere"}, "nowhere"),
         ({"env": lambda: Blinded(Homing())}, "observation contains NaN"),
