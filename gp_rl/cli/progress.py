@@ -5,13 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from gp_rl.runs.folder import Metrics
 from gp_rl.runs.plots import RETURNS
-
-Metrics = dict[str, Any]
 
 
 def describe_iteration(metrics: Metrics) -> str:

@@ -1,7 +1,7 @@
 """What a run offers once it has a policy: actions and evaluations, by the last or the best."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from gp_rl.pg.config import Plan
 from gp_rl.pg.policy import Policy
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.evaluation import evaluate
+from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
-
-Metrics = dict[str, Any]
 
 
 class Best(NamedTuple):

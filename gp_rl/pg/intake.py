@@ -1,6 +1,5 @@
 """From the ledger to a method: this batch's payments, and what has changed about earlier ones."""
 
-import os
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +14,7 @@ from gp_rl.pg.policy import Policy
 from gp_rl.pg.storage import Proposal
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.ledger import DONE, INHERITED, OPEN, Ledger
-from gp_rl.runs.folder import LEDGER, RunFolder
+from gp_rl.runs.folder import LEDGER, PathLike, RunFolder
 
 
 class Intake:
@@ -57,7 +56,7 @@ class Intake:
         return [np.asarray(r.sum()) if self.feedback == "episode" else r for r in results]
 
 
-def inherit(ledger: Ledger, run: str | os.PathLike[str], env: str | None, policy: Policy) -> None:
+def inherit(ledger: Ledger, run: PathLike, env: str | None, policy: Policy) -> None:
     """Copy an earlier run's scores into `ledger`, outside its budget."""
     folder = RunFolder(run)
     if env and (other := folder.config_of("train").get("env_id")) not in (None, env):

@@ -1,6 +1,5 @@
 """A training run's parts: making them, saving them, and bringing them back after a stop."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from gp_rl.kernels import KernelFactory
 from gp_rl.networks import seeded
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.config import Plan, configure
-from gp_rl.pg.controller import Controller, Metrics
+from gp_rl.pg.controller import Controller
 from gp_rl.pg.estimators import Context
 from gp_rl.pg.intake import Intake, inherit
 from gp_rl.pg.losses import ALGORITHMS
@@ -31,11 +30,10 @@ from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.board import tensorboard_log
-from gp_rl.runs.folder import BEST_POLICY, POLICY, RunFolder, label
+from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder, label
 from gp_rl.seeds import Stream, derive_seeds
 
 EXTERNAL = "external"
-PathLike = str | os.PathLike[str]
 
 
 class Run(Controller):

@@ -15,7 +15,6 @@ from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, whole_number
 from gp_rl.pg.batch import flat_observations, make_batch
 from gp_rl.pg.config import AUTO
-from gp_rl.pg.controller import Metrics
 from gp_rl.pg.estimators import Payments
 from gp_rl.pg.requests import episode_id
 from gp_rl.pg.run import EXTERNAL, Run
@@ -24,6 +23,7 @@ from gp_rl.pg.storage import Proposal
 from gp_rl.rewards.ledger import DONE, FAILED, OPEN
 from gp_rl.rewards.results import NoScoreError
 from gp_rl.runs.callbacks import Callback, asks_to_stop
+from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
 
 

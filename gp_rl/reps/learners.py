@@ -1,6 +1,5 @@
 """The batch and the online learner: an agent with its environment and its run folder."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,14 +24,11 @@ from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.evaluation import evaluate
 from gp_rl.runs.board import tensorboard_log
 from gp_rl.runs.callbacks import Callback, asks_to_stop
-from gp_rl.runs.folder import AGENT, CONFIG, RunFolder, label
+from gp_rl.runs.folder import AGENT, CONFIG, Metrics, PathLike, RunFolder, label
 from gp_rl.seeds import Stream
 from gp_rl.settings import refuse_unknown
 
 CHECKPOINT_SECONDS = 5.0  # writing the state takes as long as a short roll-out
-
-Metrics = dict[str, Any]
-PathLike = str | os.PathLike[str]
 
 
 class Learner(Agent):
@@ -208,10 +204,8 @@ class Learner(Agent):
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
         learner = cls(folder.env_id() if env is None else env, kernel=kernel, **config["settings"])
-        learner.folder, learner.planned_rollouts = (
-            folder if resume else None,
-            config.get("planned_rollouts"),
-        )
+        learner.folder = folder if resume else None
+        learner.planned_rollouts = config.get("planned_rollouts")
         learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)
         state = {name: tensor.numpy().copy() for name, tensor in folder.policy(AGENT).items()}
         metrics = folder.metrics()

@@ -20,6 +20,9 @@ BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
 LEDGER, LOCK = "ledger.sqlite", "trainer.lock"
 LOADERS = {"train": "Trainer.load", "reps": "OnlineREPS.load or BatchREPS.load"}
 
+Metrics = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
 
 def label(source: Any) -> str | None:
     """A name for an environment, a reward or a kernel. Nothing is imported from it."""
@@ -30,7 +33,7 @@ def label(source: Any) -> str | None:
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path).absolute()  # a reward function may change the working directory
 
     def check_unused(self) -> None:
