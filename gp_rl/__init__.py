@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gp_rl.episodes import Episode as Episode
     from gp_rl.errors import UserError as UserError
+    from gp_rl.gp.acquisition import EpisodeModel as EpisodeModel
     from gp_rl.gp.episode_gp import EpisodeGP as EpisodeGP
+    from gp_rl.gp.fitting import Assessment as Assessment
+    from gp_rl.gp.fitting import assess as assess
+    from gp_rl.gp.fitting import fit as fit
+    from gp_rl.gp.reward_gp import RewardGP as RewardGP
     from gp_rl.kernels import Columns as Columns
     from gp_rl.kernels import DeepKernel as DeepKernel
+    from gp_rl.kernels import ImageFeatures as ImageFeatures
+    from gp_rl.kernels import check_kernel as check_kernel
+    from gp_rl.kernels import image_kernel as image_kernel
+    from gp_rl.offline.study import OfflineStudy as OfflineStudy
     from gp_rl.operators import episode_covariance as episode_covariance
     from gp_rl.pg.trainer import Trainer as Trainer
     from gp_rl.quadrature import Rule as Rule
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that `--help` needs no torch and the GP layer no simulator.
 _HOMES = {
+    "Assessment": "gp.fitting",
     "BatchREPS": "reps.learners",
     "Columns": "kernels",
     "ConditionalEmbedding": "reps.embedding",
@@ -29,16 +39,25 @@ _HOMES = {
     "EarlyStopping": "runs.callbacks",
     "Episode": "episodes",
     "EpisodeGP": "gp.episode_gp",
+    "EpisodeModel": "gp.acquisition",
     "GPPolicy": "reps.policy",
+    "ImageFeatures": "kernels",
+    "OfflineStudy": "offline.study",
     "OnlineREPS": "reps.learners",
+    "RewardGP": "gp.reward_gp",
     "Rule": "quadrature",
     "Trainer": "pg.trainer",
     "UserError": "errors",
+    "assess": "gp.fitting",
+    "check_kernel": "kernels",
     "episode_covariance": "operators",
+    "fit": "gp.fitting",
+    "image_kernel": "kernels",
     "select": "quadrature",
     "solve_dual": "reps.dual",
 }
-__all__ = list(_HOMES)
+# Importing BoTorch changes GPyTorch's settings, so it waits until this one is asked for by name.
+__all__ = [name for name in _HOMES if name != "EpisodeModel"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,8 @@
 """The files in models/ and the Python samples in the docs run as they stand."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,23 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_episode_score_gp_predicts_unpaid_scores(capsys):
-    runpy.run_path(str(ROOT / "models" / "episode_score_gp.py"), run_name="__main__")
-    assert float(capsys.readouterr().out.split()[-1]) > 0.95
+# For each file, the range of the last number that it prints.
+MODELS = {
+    "botorch_acquisition": (100, 500),
+    "custom_kernel": (0.7, 1),
+    "gradient_aware": (0, 0.2),
+    "marginal_likelihood": (0.82, 0.96),
+    "multi_output": (0, 1),
+    "sparse_variational": (0.95, 1),
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
+def test_a_model_runs_alone_from_any_folder_on_the_public_api(path, tmp_path):
+    assert not re.search(r"(from|import) gp_rl\.|gp_rl\.[a-z_]+\.", path.read_text("utf-8"))
+    printed = subprocess.check_output([sys.executable, path], cwd=tmp_path, text=True)
+    low, high = MODELS[path.stem]
+    assert low <= float(printed.split()[-1]) <= high
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def state():
 before = state()
 import gp_rl
 from gp_rl import DeepKernel, EpisodeGP, episode_covariance, select
+from gp_rl import RewardGP, assess, check_kernel, fit, image_kernel
 from gp_rl import ConditionalEmbedding, GPPolicy, solve_dual
 print(sorted({"gymnasium", "mujoco"} & set(sys.modules)))
 from gp_rl import *
@@ -62,18 +63,8 @@ print(run() == before)
     assert python(script) == "True\n"
 
 
-def test_botorch_fits_the_episode_gp():
-    """Here, since importing BoTorch would change GPyTorch's settings for all other tests."""
-    script = """
-import gpytorch, torch
-from botorch.fit import fit_gpytorch_mll
-from tests.gp.test_episode_gp import mixed_model
-
-torch.manual_seed(0)
-model = mixed_model()
-before = model.log_evidence(range(9))
-mll = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-fit_gpytorch_mll(mll, optimizer_kwargs={"options": {"maxiter": 15}})
-print((model.log_evidence(range(9)) - before).item())
-"""
-    assert float(python(script)) > 5
+def test_what_needs_botorch():
+    """In a process of its own, since importing BoTorch changes GPyTorch's settings."""
+    command = [sys.executable, "-m", "pytest", "-q", "tests/gp/with_botorch.py"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    assert result.returncode == 0, result.stdout

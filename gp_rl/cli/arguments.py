@@ -12,6 +12,11 @@ from gp_rl.rewards.config import Scoring
 from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
 ITERATIONS = ROLLOUTS = 100
+SOURCES = {
+    "kernel": ("MODULE:FACTORY", "makes a GPyTorch kernel from the input's columns"),
+    "combine": ("NAME=WEIGHT,...", "weights of the reward's components, or a MODULE:FUNCTION"),
+    "acquisition": ("MODULE:FUNCTION", "makes a BoTorch acquisition that chooses whom to pay"),
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,10 +39,12 @@ def make_parser() -> Parser:
     train.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
-        help="gives an episode one score, or one number a step; `external` for ask and tell "
+        help="gives an episode one score, one number a step, or a dict of components; "
+        "`external` for ask and tell "
         "(default: the environment's own)",
     )
     train.add_argument("--payments-from", metavar="RUN", type=Path, help="start with its scores")
+    _add_sources(train, *SOURCES)
     _add_run_options(train, GROUPS)
 
     reps = commands.add_parser(
@@ -52,6 +59,7 @@ def make_parser() -> Parser:
     reps.add_argument(
         "--rollouts", type=int, default=ROLLOUTS, metavar="R", help=f"(default: {ROLLOUTS})"
     )
+    _add_sources(reps, "kernel")
     _add_run_options(reps, (Search,))
 
     resume = commands.add_parser("resume", help="go on with a run that stopped or waited")
@@ -63,6 +71,7 @@ def make_parser() -> Parser:
         help="iterations or roll-outs (default: to the planned end)",
     )
     resume.add_argument("--reward", metavar="MODULE:FUNCTION", help="(default: the run's)")
+    _add_sources(resume, *SOURCES, default="the run's")
     resume.add_argument("--device", metavar="D", help="(default: the run's)")
     group = resume.add_argument_group("calling the reward function (defaults: the run's)")
     for entry in fields(Scoring):
@@ -88,6 +97,7 @@ def make_parser() -> Parser:
         metavar="MODULE:FUNCTION",
         help="pay this function for each episode (default: the environment's own reward)",
     )
+    _add_sources(evaluate, "kernel", "combine", default="the run's")
     evaluate.add_argument("--best", action="store_true", help="the best policy, not the last")
     evaluate.add_argument("--stochastic", action="store_true", help="draw actions as in training")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
@@ -102,6 +112,13 @@ def make_parser() -> Parser:
         help="a .png, .pdf or .svg (default: RUN/plot.png, or plot.png for several runs)",
     )
     return parser
+
+
+def _add_sources(command: argparse.ArgumentParser, *names: str, default: str = "") -> None:
+    for name in names:
+        form, text = SOURCES[name]
+        suffix = f" (default: {default})" if default else ""
+        command.add_argument(f"--{name}", metavar=form, help=text + suffix)
 
 
 def _add_run_options(command: argparse.ArgumentParser, configs: tuple[Any, ...]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
 from gp_rl.errors import UserError, look_up, whole_number
+from gp_rl.naming import function_of
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.requests import open_ledger, write_requests
@@ -19,9 +20,9 @@ from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
-from gp_rl.rewards.calling import import_reward
-from gp_rl.rewards.ledger import FAILED, OPEN
-from gp_rl.rewards.sheet import COLUMNS, tell_sheet
+from gp_rl.rewards.combining import weights_in
+from gp_rl.rewards.ledger import FAILED, OPEN, Ledger
+from gp_rl.rewards.sheet import header, tell_sheet
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.plots import draw, draw_trust, group_runs
 
@@ -40,19 +41,19 @@ def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> No
 
 
 def resume(
-    run: Path, more: int | None, reward: str | None, device: str | None, **scoring: Any
+    run: Path, more: int | None, kernel: str | None, device: str | None, **given: Any
 ) -> None:
     config = RunFolder(run).config()
     if more is not None:
         whole_number("--more", more)
     if config.get("command") != "reps":
         device = device or RunFolder(run).config_of("train")["settings"].get("device", "auto")
-        with closing(Trainer.load(run, reward=reward, device=str(device), **scoring)) as trainer:
+        with closing(Trainer.load(run, kernel=kernel, device=str(device), **given)) as trainer:
             _go_on(trainer, run, more)
-    elif reward or scoring:
+    elif any(value is not None for value in given.values()):
         raise UserError("REPS takes the environment's own reward, and calls no function")
     else:
-        _go_on_with_reps(_learner_of(config).load(run, resume=True), run, more)
+        _go_on_with_reps(_learner_of(config).load(run, kernel=kernel, resume=True), run, more)
 
 
 def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
@@ -76,15 +77,22 @@ def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
 
 
 def ask(run: Path, video: bool) -> None:
-    files = write_requests(RunFolder(run), video)
+    files = write_requests(folder := RunFolder(run), video)
+    with closing(open_ledger(folder)) as ledger:
+        columns = header(_components(folder, ledger))
     # Paths are absolute, so that no cell begins like a formula.
-    rows = [COLUMNS, *((name, path, "") for name, path in files.items())]
+    rows = [columns, *((name, path, *[""] * (len(columns) - 2)) for name, path in files.items())]
     csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
 
 
+def _components(folder: RunFolder, ledger: Ledger) -> list[str]:
+    return list(weights_in(folder.config().get("combine_id"))) or sorted(ledger.component_names())
+
+
 def tell(run: Path, sheet: Path, correct: bool) -> None:
-    with closing(open_ledger(RunFolder(run))) as ledger:
-        news, waiting = tell_sheet(ledger, sheet, correct), len(ledger.ids(OPEN))
+    with closing(open_ledger(folder := RunFolder(run))) as ledger:
+        news = tell_sheet(ledger, sheet, correct, _components(folder, ledger))
+        waiting = len(ledger.ids(OPEN))
     print(f"{news} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting))
 
 
@@ -132,20 +140,24 @@ def evaluate(
     episodes: int,
     env: str | None,
     reward: str | None,
+    kernel: str | None,
+    combine: str | None,
     stochastic: bool,
     best: bool,
     seed: int,
     device: str,
 ) -> None:
-    function = None if reward is None else import_reward(reward)
+    function = None if reward is None else function_of("reward", reward)
     config, options = RunFolder(run).config(), {"best": True} if best else {}
     policy: Trainer | Learner
     if config.get("command") != "reps":
-        policy = Trainer.load(run, env=env, device=device)
+        policy = Trainer.load(run, env=env, device=device, combine=combine)
     elif best:
         raise UserError("a REPS run keeps only its last policy; leave out --best")
+    elif combine:
+        raise UserError("a REPS run adds components up; leave out --combine")
     else:
-        policy = _learner_of(config).load(run, env=env)
+        policy = _learner_of(config).load(run, env=env, kernel=kernel)
     with closing(policy):
         returns = policy.evaluate(episodes, function, not stochastic, seed, **options)
     print(

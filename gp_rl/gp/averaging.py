@@ -55,7 +55,8 @@ def slopes(model: EpisodeGP, posterior: Posterior) -> Slopes:
     def add_up(values: Tensor, owners: Tensor, count: int) -> Tensor:
         return values.new_zeros(2, count).index_add_(1, owners, values)
 
-    groups = add_up(features[:, :-1], model.parts.groups, len(variances.log_groups))
+    owners = model.parts.groups  # the level and any links come after these, with fixed variances
+    groups = add_up(features[:, : len(owners)], owners, len(variances.log_groups))
     parts = add_up(groups, variances.owners[:, 0], len(variances.log_parts))
     variables = add_up(groups, variances.owners[:, 1], len(variances.log_variables))
     # Each noise's share of its score's whole noise variance.

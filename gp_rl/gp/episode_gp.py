@@ -1,6 +1,6 @@
 """One GP for whole-episode scores, per-step rewards, or a mix of the two."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 
 from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.exact import AddedTerm, ExactNormal
 from gp_rl.gp.linear import Contrasts, Posterior, Prior
 from gp_rl.gp.parts import Parts, smooth_kernel
 from gp_rl.gp.scores import rounded, standardise
@@ -23,12 +24,19 @@ from gp_rl.kernels import Columns
 STEP_LIMIT = 1e15  # wild steps that cancel leave the total tame, and must not overflow
 
 
-class _StepEvidence(gpytorch.mlls.AddedLossTerm):
-    def __init__(self, value: Tensor) -> None:
-        self.value = value
-
-    def loss(self, *params: Any) -> Tensor:
-        return self.value
+def _checked_rewards(episodes: list[Tensor], rewards: Sequence[Any]) -> list[np.ndarray]:
+    if any(isinstance(reward, Mapping) for reward in rewards):
+        raise UserError("an EpisodeGP models one reward; RewardGP takes components")
+    values = [
+        torch.as_tensor(r, dtype=torch.float64, device="cpu").numpy(force=True).flatten()
+        for r in rewards
+    ]
+    if len(values) != len(episodes):
+        raise UserError(f"{len(episodes)} episodes need as many rewards, not {len(values)}")
+    for index, (episode, value) in enumerate(zip(episodes, values, strict=True)):
+        if len(value) not in (1, len(episode)) or not np.isfinite(value.sum()):
+            raise UserError(f"episode {index} needs 1 or {len(episode)} finite numbers")
+    return values
 
 
 class EpisodeGP(gpytorch.models.GP):
@@ -46,6 +54,7 @@ class EpisodeGP(gpytorch.models.GP):
     """
 
     design: Tensor  # (n, m): the observed episodes' features
+    links: Tensor | None = None  # (n, Q): further features of their totals, from other GPs
 
     def __init__(
         self,
@@ -100,16 +109,7 @@ class EpisodeGP(gpytorch.models.GP):
         """Add episodes, each with one score or a reward for each step. The work is linear in
         their steps, whatever was observed before."""
         episodes = [episode.clone() for episode in self._checked(episodes)]
-        values = [
-            torch.as_tensor(r, dtype=torch.float64, device="cpu").numpy(force=True).flatten()
-            for r in rewards
-        ]
-        if len(values) != len(episodes):
-            raise UserError(f"{len(episodes)} episodes need as many rewards, not {len(values)}")
-        for index, (episode, value) in enumerate(zip(episodes, values, strict=True)):
-            if len(value) not in (1, len(episode)) or not np.isfinite(value.sum()):
-                raise UserError(f"episode {index} needs 1 or {len(episode)} finite numbers")
-
+        values = _checked_rewards(episodes, rewards)
         self._catch_up()
         self.design = torch.cat([self.design, self.parts.design(episodes)])
         self.episodes += episodes
@@ -216,13 +216,21 @@ class EpisodeGP(gpytorch.models.GP):
             contrasts = Contrasts(gram, ratio * cross, ratio**2 * squares, freedom)
             even_step = 1 / self.likelihood.lengths.mean()  # for rewards that are all but constant
             step_noise = step_noise * (contrasts.squares / freedom + 1e-4 * even_step**2)
-        return Prior(self.variances(self.parts.groups), contrasts, step_noise)
+        variances = self.variances(self.parts.groups)
+        if self.links is not None:
+            count = self.links.shape[1]
+            variances = torch.cat([variances, variances.new_ones(count) / count])
+        return Prior(variances, contrasts, step_noise)
+
+    def linked(self, design: Tensor, rows: list[int] | slice = slice(None)) -> Tensor:
+        """The `design` of some observed episodes, with their links."""
+        return design if self.links is None else torch.cat([design, self.links[rows]], 1)
 
     def weights(self) -> Posterior:
         """The posterior of the features' weights at the present hyper-parameters."""
         self._catch_up()
-        noise = self.likelihood.training_noise()
-        return Posterior(self._prior(self._contrasts), self.design, self.scores.standard, noise)
+        noise, design = self.likelihood.training_noise(), self.linked(self.design)
+        return Posterior(self._prior(self._contrasts), design, self.scores.standard, noise)
 
     def log_evidence(self, indices: Sequence[int], most_steps: int | None = None) -> Tensor:
         """That of some observed episodes in the standard unit, differentiable in the kernel.
@@ -231,19 +239,31 @@ class EpisodeGP(gpytorch.models.GP):
         """
         rows = list(indices)
         prior = self._prior(self._contrasts_of(rows, most=most_steps))
-        design = self.parts.design([self.episodes[row] for row in rows])
+        design = self.linked(self.parts.design([self.episodes[row] for row in rows]), rows)
         noise = self.likelihood.training_noise()[rows]
         return Posterior(prior, design, self.scores.standard[rows], noise).log_evidence()
+
+    def noise_of(self, episodes: Sequence[Tensor]) -> Tensor:
+        """The noise variance of each episode's score."""
+        return self.likelihood.variances(list(episodes))
+
+    def held_out(self, episodes: Any, rewards: Sequence[Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """Some episodes' totals, with the mean and the variance that the model predicts."""
+        episodes = self._checked(episodes)
+        totals = [values.sum() for values in _checked_rewards(episodes, rewards)]
+        output = self(episodes)
+        variances = output.lazy_covariance_matrix.diagonal().clamp(min=0)
+        return self.design.new_tensor(totals), output.mean, variances + self.noise_of(episodes)
 
     def forward(self, episodes: Sequence[Tensor]) -> MultivariateNormal:
         design, scores = self.parts.design(self._checked(episodes)), self.scores
         if self.training:
             # p(totals, contrasts) = p(totals | contrasts) p(contrasts); the last is an added term.
             prior = self._prior(self._contrasts_of(range(len(self.episodes))))
-            self.update_added_loss_term("step_evidence", _StepEvidence(prior.log_evidence))
+            self.update_added_loss_term("step_evidence", AddedTerm(prior.log_evidence))
             mean, root = prior.project(design)
             covariance = RootLinearOperator(scores.scale * root)
         else:
             mean, matrix = self.weights().predict(design)
             covariance = DenseLinearOperator(scores.scale**2 * matrix)
-        return MultivariateNormal(scores.centre + scores.scale * mean, covariance)
+        return ExactNormal(scores.centre + scores.scale * mean, covariance)

@@ -33,12 +33,12 @@ def smooth_kernel(inputs: int) -> Kernel:
     return kernel
 
 
-def in_groups(episodes: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+def in_groups(episodes: Sequence[Tensor], values: int = GROUP_VALUES) -> Iterator[Sequence[Tensor]]:
     """Runs of episodes that are small enough to be packed together."""
     start = size = 0
     for index, episode in enumerate(episodes, 1):
         size += episode.numel()
-        if size >= GROUP_VALUES or index == len(episodes):
+        if size >= values or index == len(episodes):
             yield episodes[start:index]
             start, size = index, 0
 

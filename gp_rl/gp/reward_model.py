@@ -1,8 +1,7 @@
-"""An episode GP that is kept up to date as payments come in, and what it says of a batch."""
+"""An episode GP that is kept up to date as payments come in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from torch import Tensor
 
 from gp_rl.gp.averaging import Belief, average
 from gp_rl.gp.episode_gp import EpisodeGP
-from gp_rl.gp.parts import PARTS, Parts, in_groups
+from gp_rl.gp.forecast import SingleForecast
+from gp_rl.gp.parts import PARTS, in_groups
 from gp_rl.gp.scores import Scores
 from gp_rl.gp.support import Support
-from gp_rl.gp.variances import FREEDOM
+from gp_rl.kernels import Columns
 
-INTERVAL = (0.05, 0.95)
 REBASE_GROWTH = 1.2  # of the paid episodes or steps, so that rebasing costs linear time in all
 WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it needs fewer too
 WALK_WORK = 1.2e9  # multiplications
@@ -27,52 +26,26 @@ HYPERPARAMETER_RATE = 0.1
 UNEXPLAINED = 0.25  # of the scores' spread
 
 
-@dataclass(frozen=True, eq=False)
-class Forecast:
-    """A belief about some episodes' scores, in the standard unit unless a method says not."""
+@dataclass(frozen=True)
+class Recipe:
+    """What a reward model is made from, apart from its episodes."""
 
-    episodes: Sequence[Tensor]
-    parts: Parts
-    design: Tensor
-    belief: Belief
-    scores: Scores
+    columns: Columns
+    kernel: Kernel
+    rank: int
+    network_rate: float
 
-    @cached_property
-    def mean(self) -> Tensor:
-        return self.design @ self.belief.mean
+    def fresh(self, batch: Sequence[Tensor], seed: int) -> "RewardModel":
+        gp = EpisodeGP(batch, self.columns, self.kernel, self.rank, seed)
+        return RewardModel(gp, self.network_rate, seed)
 
-    @cached_property
-    def root(self) -> Tensor:
-        """(N, k), of the covariance."""
-        draws = self.design @ self.belief.draws
-        return (draws - self.mean[:, None]) / draws.shape[1] ** 0.5
-
-    @cached_property
-    def noise(self) -> Tensor:
-        """(N, k)."""
-        return self.belief.noise(self.design.new_tensor([len(e) for e in self.episodes]))
-
-    def in_user_unit(self, values: Tensor) -> list[float]:
-        return (self.scores.centre + self.scores.scale * values).tolist()
-
-    def score(self, index: int, rng: np.random.Generator) -> Tensor:
-        """The prediction of what paying will show, and the ends of its 90% interval."""
-        draws, noise = self.design[index] @ self.belief.draws, self.noise[index]
-        draws = draws + noise.sqrt() * noise.new_tensor(rng.standard_t(FREEDOM, (8, len(draws))))
-        return torch.cat([self.mean[index, None], draws.quantile(draws.new_tensor(INTERVAL))])
-
-    def expected_score(self, rng: np.random.Generator) -> Tensor:
-        """The same for the mean score of the policy that made the episodes."""
-        draws = self.design @ self.belief.draws
-        # What the model calls noise may be a bias of this policy's episodes, so half of it stays.
-        variance = draws.var(0, correction=0) / max(len(draws) - 1, 1) + self.noise.mean(0) / 4
-        errors = draws.new_tensor(rng.standard_normal((8, len(variance))))
-        draws = draws.mean(0) + variance.sqrt() * errors
-        return torch.cat([self.mean.mean()[None], draws.quantile(draws.new_tensor(INTERVAL))])
-
-    def step_rewards(self) -> Tensor:
-        """(S,): the posterior mean, shared out among the steps."""
-        return self.parts.credit(self.episodes, self.belief.mean[:, None])[:, 0]
+    def restored(self, snapshot: dict[str, Any], paid: list[Tensor]) -> tuple["RewardModel", bool]:
+        """The model, and whether its features are the same as before."""
+        gp, same = EpisodeGP.restored(snapshot["gp"], paid, self.columns, self.kernel, self.rank)
+        gp.links = snapshot.get("links")
+        model = RewardModel(gp, self.network_rate, 0)
+        model.restore(snapshot, same)
+        return model, same
 
 
 class RewardModel:
@@ -90,8 +63,27 @@ class RewardModel:
         ]
         self._optimizer = torch.optim.Adam(groups)
 
+    @property
+    def informed(self) -> bool:
+        return bool(self.gp.episodes)
+
+    @property
+    def scores(self) -> Scores:
+        return self.gp.scores
+
+    @property
+    def usual_length(self) -> float:
+        return float(self.gp.likelihood.lengths.mean())
+
+    @property
+    def gives_scores(self) -> bool:
+        """Whether any payment was one score for several steps."""
+        pairs = zip(self.gp.rewards, self.gp.episodes, strict=True)
+        return any(len(rewards) < len(episode) for rewards, episode in pairs)
+
     def snapshot(self) -> dict[str, Any]:
         return {
+            "links": self.gp.links,
             "gp": self.gp.snapshot(),
             "belief": vars(self.belief),
             "based_on": self._based_on,
@@ -110,15 +102,19 @@ class RewardModel:
             self.belief = average(self.gp, WALK_STEPS[-1], seed)
         self._find_support(seed)
 
-    def forecast(self, episodes: Sequence[Tensor], earlier: Forecast | None = None) -> Forecast:
+    def forecast(self, episodes: Sequence[Tensor], earlier: Any = None) -> SingleForecast:
         """An `earlier` forecast of the same episodes may save computing their features."""
         parts = self.gp.parts
         design = earlier.design if earlier and earlier.parts is parts else parts.design(episodes)
-        return Forecast(episodes, parts, design, self.belief, self.gp.scores)
+        return self.forecast_from(episodes, design)
+
+    def forecast_from(self, episodes: Sequence[Tensor], design: Any) -> SingleForecast:
+        return SingleForecast(episodes, self.gp.parts, design, self.belief, self.gp.scores)
 
     def part_shares(self) -> dict[str, float]:
         """Each part's share in the variance of the paid scores' fit; all 0 if that is flat."""
-        terms = (self.gp.design * self.belief.mean).split(self.gp.parts.sizes, 1)
+        design = self.gp.design
+        terms = (design * self.belief.mean[: design.shape[1]]).split(self.gp.parts.sizes, 1)
         variances = torch.stack([part.sum(1).var(correction=0) for part in terms[: len(PARTS)]])
         return dict(zip(PARTS, (variances / variances.sum()).nan_to_num().tolist(), strict=True))
 
@@ -133,12 +129,17 @@ class RewardModel:
         rewards: Sequence[np.ndarray],
         batch: Sequence[Tensor],
         seed: int,
+        refit: bool = False,
     ) -> None:
-        """Condition on the payments. `batch` shows where the policy goes at present."""
+        """Condition on the payments. `batch` shows where the policy goes at present.
+
+        The kernel and the features follow once the history has grown enough, or with `refit`.
+        """
         gp, first = self.gp, not self.gp.episodes
-        gp.observe(paid, rewards)
+        if paid:
+            gp.observe(paid, rewards)
         size = np.array([len(gp.episodes), sum(map(len, gp.episodes))])
-        if (size >= REBASE_GROWTH * self._based_on).any():
+        if refit or (size >= REBASE_GROWTH * self._based_on).any():
             if not first:
                 self._fit_kernel(np.random.default_rng(seed))
                 gp.rebase(batch, seed)
@@ -154,7 +155,7 @@ class RewardModel:
     def _find_support(self, seed: int) -> None:
         gp, self._support_seed = self.gp, seed
         # A bad score that is put down to noise has not shown that its episode's ground is safe.
-        shortfall = gp.design @ self.belief.mean - gp.scores.standard
+        shortfall = gp.linked(gp.design) @ self.belief.mean - gp.scores.standard
         usual = shortfall.abs().median()
         doubted = (shortfall > (6 * usual).clamp(min=UNEXPLAINED)) | gp.likelihood.wild
         trusted = [e for e, doubt in zip(gp.episodes, doubted.tolist(), strict=True) if not doubt]

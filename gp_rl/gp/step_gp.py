@@ -1,8 +1,5 @@
 """The centred GP over steps whose kernel decides which episodes are paid for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import gpytorch
 import torch
 from gpytorch.constraints import GreaterThan
@@ -11,20 +8,16 @@ from gpytorch.kernels import Kernel
 from linear_operator.operators import LinearOperator
 from torch import Tensor
 
-from gp_rl.errors import UserError, blame
+from gp_rl.errors import blame
+from gp_rl.gp.exact import exact_solves
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
+from gp_rl.kernels.checks import refuse_faults
+from gp_rl.kernels.columns import make_kernel
 from gp_rl.operators import episode_covariance
 
 NOISE_FLOOR = 1e-5  # the paper's; GPyTorch's own is 1e-4
 INITIAL_NOISE = 0.5
 PROBE_POINTS = 16
-
-
-@contextmanager
-def exact_solves() -> Iterator[None]:
-    """Cholesky at every size. GPyTorch's default turns approximate above 800 points."""
-    with gpytorch.settings.fast_computations(False, False, False):
-        yield
 
 
 def in_float64(model: gpytorch.Module) -> gpytorch.Module:
@@ -71,36 +64,25 @@ class StepGP(gpytorch.models.ExactGP):
         """The covariance (N, N) of each episode's weighted sum of noisy steps.
 
         The noise belongs to a step, so it adds σ² Σ c_t² to the diagonal and nothing between
-        equal points of different episodes.
+        equal points of different episodes. With `weights` (S, J) the sums are vectors, and an
+        entry is the mean of their inner product.
         """
         points, weights = points.double(), weights.double()
-        signal = episode_covariance(self.covar_module, points, lengths, weights, rank, seed=seed)
-        squared_weights = torch.segment_reduce(weights.square(), "sum", lengths=lengths)
+        signal = episode_covariance(
+            self.covar_module, points, lengths, weights, rank, seed=seed, inner_product=True
+        )
+        squares = weights.reshape(len(points), -1).square().sum(1)
+        squared_weights = torch.segment_reduce(squares, "sum", lengths=lengths)
         return signal.add_diagonal(self.likelihood.noise * squared_weights)
 
-    def check(self, points: Tensor) -> None:
-        """Try on `points` (n, D) all that training will ask of the kernel."""
-        with blame(f"the kernel fails on inputs of {points.shape[1]} columns"), torch.enable_grad():
-            lengths = [1] * len(points)
-            gram = episode_covariance(self.covar_module, points.double(), lengths).to_dense()
-            direct = self.covar_module(points.double()).to_dense()
-            if not gram.isfinite().all():
-                raise UserError("the kernel gives NaN or infinity")
-            slack = 1e-5 * len(points) * gram.abs().max()
-            if (direct - direct.mT).abs().max() > slack or torch.linalg.eigvalsh(gram)[0] < -slack:
-                raise UserError("the kernel is not symmetric and positive semi-definite")
-            self.loss(points, points[:, 0]).backward()
-        if not all(p.grad is None or p.grad.isfinite().all() for p in self.parameters()):
-            raise UserError("the kernel's gradient is NaN or infinite, perhaps at distance zero")
-        self.zero_grad()
 
-
-def checked_gp(kernel: KernelFactory, columns: Columns, device: torch.device) -> StepGP:
+def checked_gp(kernel: KernelFactory | str, columns: Columns, device: torch.device) -> StepGP:
     """A GP with the user's kernel, which has been tried on all that training asks of it."""
-    if isinstance(kernel, torch.nn.Module) or not callable(kernel):
-        raise UserError("kernel must be a function that makes one: kernel=lambda columns: ...")
-    with blame("the kernel function failed"):
-        made = kernel(columns)
-    gp = StepGP(made).to(device)
-    gp.check(torch.randn(PROBE_POINTS, len(columns)).to(device))
+    gp = StepGP(make_kernel(kernel, columns)).to(device)
+    points = torch.randn(PROBE_POINTS, len(columns)).to(device, torch.float64)
+    refuse_faults(gp.covar_module, [points])
+    with blame(f"the kernel fails on inputs of {len(columns)} columns"), torch.enable_grad():
+        episode_covariance(gp.covar_module, points, [1] * len(points)).to_dense()
+        gp.loss(points, points[:, 0]).backward()
+    gp.zero_grad()
     return gp

@@ -106,12 +106,15 @@ class ScoreLikelihood(_GaussianLikelihoodBase):
         """As a share of the rewards' variance within episodes."""
         return self.log_step_noise[0].exp() + NOISE_FLOOR
 
+    def variances(self, episodes: list[Tensor]) -> Tensor:
+        """In the scores' own unit."""
+        if episodes is self.episodes:
+            return self.scale**2 * self.training_noise()
+        lengths = self.lengths.new_tensor([len(episode) for episode in episodes])
+        return self.scale**2 * (self.shares(lengths).sum(1) + NOISE_FLOOR)
+
     def _shaped_noise_covar(self, base_shape: torch.Size, *params: Any, **kwargs: Any) -> Any:
-        if params and params[0] is not self.episodes:
-            lengths = self.lengths.new_tensor([len(episode) for episode in params[0]])
-            noise = self.shares(lengths).sum(1) + NOISE_FLOOR
-        else:
-            noise = self.training_noise()
+        noise = self.variances(params[0] if params else self.episodes)
         if base_shape[-1] != len(noise):
             raise UserError("the noise depends on the episodes: call likelihood(output, episodes)")
-        return DiagLinearOperator(self.scale**2 * noise)
+        return DiagLinearOperator(noise)

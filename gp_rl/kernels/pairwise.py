@@ -37,6 +37,17 @@ class UnitGaussian:
         return ((LOG2_E * left) @ right.mT).exp2_()  # several times faster than exp on a CPU
 
 
+class TimesInnerProduct:
+    """`inner` on the first `width` columns, times the inner product of the others."""
+
+    def __init__(self, inner: Pairwise, width: int) -> None:
+        self.inner, self.width = inner, width
+
+    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
+        values = self.inner(left[:, : self.width], right[:, : self.width], state)
+        return values * (left[:, self.width :] @ right[:, self.width :].mT)
+
+
 class _Evaluated(nn.Module):
     """A kernel call is lazy, so it would read its parameters after they are swapped back."""
 

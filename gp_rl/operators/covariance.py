@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from gpytorch.kernels import Kernel
-from linear_operator.operators import LinearOperator
+from gpytorch.kernels import Kernel, LCMKernel, MultitaskKernel
+from linear_operator.operators import (
+    KroneckerProductLinearOperator,
+    LinearOperator,
+    SumLinearOperator,
+)
 from torch import Tensor
 
 from gp_rl.errors import UserError, whole_number
 from gp_rl.kernels.inducing import draw_candidates
-from gp_rl.kernels.pairwise import embed
+from gp_rl.kernels.outputs import coregionalised_terms
+from gp_rl.kernels.pairwise import TimesInnerProduct, embed
 from gp_rl.operators.exact import EpisodeCovariance
 from gp_rl.operators.low_rank import low_rank_covariance
 from gp_rl.operators.packed import Packed, pack
@@ -19,18 +25,21 @@ from gp_rl.operators.packed import Packed, pack
 def episode_covariance(
     kernel: Kernel,
     points: Tensor,
-    lengths: Tensor | Sequence[int],
+    lengths: Tensor | np.ndarray | Sequence[int],
     weights: Tensor | None = None,
     rank: int | None = None,
     *,
     other: tuple[Any, ...] | None = None,
     inducing_points: Tensor | None = None,
+    inner_product: bool = False,
     seed: int = 0,
 ) -> LinearOperator:
     """K[i, j] = Σ_{t ∈ i} Σ_{u ∈ j} weights[t] weights[u] kernel(points[t], points[u]).
 
     Args:
-        kernel: any GPyTorch kernel with one output and no batch shape. No noise is added.
+        kernel: any GPyTorch kernel with one output and no batch shape. No noise is added. A
+            `MultitaskKernel` of P outputs gives the Kronecker product (NP, NP) of K and its
+            outputs' covariance, and an `LCMKernel` a sum of those.
         points: (steps, D), the steps of all episodes, one episode after the other.
         lengths: (N,), each episode's number of steps.
         weights: (steps,), 1 by default. With shape (steps, P) the result is NP × NP, and
@@ -39,8 +48,20 @@ def episode_covariance(
         other: a second batch for the columns, as `(points, lengths)` or
             `(points, lengths, weights)`.
         inducing_points: (m, D), to use these in place of chosen ones.
+        inner_product: take a step's P weights as one vector, and weight each pair of steps by
+            the inner product of theirs. The result is N × N.
         seed: fixes the choice of inducing points.
     """
+    if type(kernel) in (MultitaskKernel, LCMKernel):
+        given = points, lengths, weights, rank
+        options: dict[str, Any] = {"other": other, "inducing_points": inducing_points}
+        options |= {"inner_product": inner_product, "seed": seed}
+        terms = [
+            KroneckerProductLinearOperator(episode_covariance(steps, *given, **options), outputs)
+            for steps, outputs in coregionalised_terms(kernel)
+        ]
+        return terms[0] if len(terms) == 1 else SumLinearOperator(*terms)
+
     sides = [pack(points, lengths, weights)]
     if other is not None:
         if not isinstance(other, tuple) or len(other) not in (2, 3):
@@ -52,6 +73,9 @@ def episode_covariance(
     if len({group.shape[1] for group in groups}) > 1:
         widths = " and ".join(str(group.shape[1]) for group in groups)
         raise UserError(f"all points need the same number of columns, but they have {widths}")
+    if inner_product and sides[0].weights.shape[1] != sides[-1].weights.shape[1]:
+        raise UserError("an inner product needs as many columns of weights on both sides")
+    inner_product = inner_product and sides[0].weights.shape[1] > 1
 
     # Together, so that every group is centred on the same point.
     features, amplitude, pairwise, state = embed(kernel, torch.cat(groups))
@@ -61,6 +85,9 @@ def episode_covariance(
         for part, side in zip(parts, sides, strict=False)
     ]
     if rank is None and inducing_points is None:
+        if inner_product:
+            pairwise = TimesInnerProduct(pairwise, features.shape[1])
+            sides = [side.with_weights_in_points() for side in sides]
         return EpisodeCovariance.between(pairwise, state, *sides)
 
     rank = len(parts[-1]) if rank is None else whole_number("rank", rank)
@@ -69,4 +96,4 @@ def episode_covariance(
         candidates = features[draw_candidates(importance, rank, seed)]
     else:
         candidates = parts[-1]
-    return low_rank_covariance(pairwise, state, sides, candidates, rank)
+    return low_rank_covariance(pairwise, state, sides, candidates, rank, inner_product)

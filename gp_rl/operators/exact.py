@@ -15,6 +15,7 @@ from gp_rl.operators.tiles import tiled_sum
 
 # Products go through the dense matrix while it has at most this many entries (32 MB).
 DENSE_ENTRIES = 2**22
+DIAGONAL_STEPS = 256  # short episodes share a tile of this size, which is cheaper than one each
 
 
 class EpisodeCovariance(LinearOperator):
@@ -109,7 +110,9 @@ class EpisodeCovariance(LinearOperator):
         return values.reshape(row_index.shape)
 
     def _diagonal(self) -> Tensor:
-        return self._entries(np.arange(self.left.size), np.arange(self.left.size))
+        if not self.symmetric:
+            return self._entries(np.arange(self.left.size), np.arange(self.left.size))
+        return torch.cat([self._sum(run).diagonal() for run in self.left.runs(DIAGONAL_STEPS)])
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray) -> Tensor:
         lefts = self.left.split()

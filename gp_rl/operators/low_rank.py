@@ -22,6 +22,7 @@ def low_rank_covariance(
     sides: Sequence[Packed],
     candidates: Tensor,
     rank: int,
+    inner_product: bool,
 ) -> LinearOperator:
     """K ≈ F Fᵀ, where an episode's row of F is Σ_t c_t k(z_t, Z) chol(k(Z, Z))⁻ᵀ.
 
@@ -37,6 +38,9 @@ def low_rank_covariance(
         roots = [whiten(cross, cholesky).to(dtype) for cross in crosses]
     else:  # the kernel is zero on every candidate
         roots = [candidates.new_zeros(side.size, 1) for side in sides]
+    if inner_product:
+        pairs = zip(roots, sides, strict=True)
+        roots = [root.reshape(len(side.lengths), -1) for root, side in pairs]
     if len(roots) == 1:
         return LowRankRootLinearOperator(roots[0])
     return MatmulLinearOperator(roots[0], roots[1].mT)

@@ -32,6 +32,22 @@ class Packed(NamedTuple):
         weights = self.weights[steps, columns.repeat(lengths)]
         return Packed(self.points[steps], weights[:, None], lengths)
 
+    def with_weights_in_points(self) -> "Packed":
+        points = torch.cat([self.points, self.weights], 1)
+        return Packed(points, points.new_ones(len(points), 1), self.lengths)
+
+    def runs(self, steps: int) -> list["Packed"]:
+        """Whole episodes in order: alone, or as many together as have at most `steps`."""
+        cuts, size = [], 0
+        for index, length in enumerate(self.lengths.tolist()):
+            if size and size + length > steps:
+                cuts.append(index)
+                size = 0
+            size += length
+        lengths = np.split(self.lengths, cuts)
+        sizes = [int(run.sum()) for run in lengths]
+        return list(map(Packed, self.points.split(sizes), self.weights.split(sizes), lengths))
+
     def split(self) -> list["Packed"]:
         """One for each matrix row. Splitting, unlike slicing, has a backward pass linear in S."""
         sizes = self.lengths.tolist()

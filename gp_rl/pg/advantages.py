@@ -13,9 +13,9 @@ CLOCK_RANGE = 2.0
 
 
 def discounted_sums(values: Tensor, lengths: Tensor, discount: float) -> Tensor:
-    """Σ_{u ≥ t} discount^(u − t) values[u] inside each episode, in log₂ T vector steps."""
+    """Σ_{u ≥ t} discount^(u − t) values[u] inside each episode, for `values` (S,) or (S, J)."""
     sums = values.to(torch.float64, copy=True)
-    factors = torch.full_like(sums, discount)
+    factors = sums.new_full((len(sums), *[1] * (sums.dim() - 1)), discount)
     factors[lengths.cumsum(0) - 1] = 0
     for power in range((int(lengths.max()) - 1).bit_length()):
         shift = 2**power
@@ -65,11 +65,12 @@ def loss_weights(batch: Batch, config: Learning) -> Tensor:
     return (config.gamma if config.discount_loss else 1.0) ** batch.times.double()
 
 
-def reward_weights(batch: Batch, config: Learning) -> Tensor:
-    """c_t = Σ_{u ≤ t} d_u (γλ)^(t − u) (S,), the weight of reward t in Σ_u d_u Â_u.
+def reward_weights(batch: Batch, config: Learning, weights: Tensor | None = None) -> Tensor:
+    """c_t = Σ_{u ≤ t} d_u (γλ)^(t − u), the weight of reward t in Σ_u d_u Â_u.
 
     With d_t = γᵗ and λ = 1 it is the (1 + t) γᵗ of Eq. 11 of Hayakawa and Morimura 2024.
+    `weights`, (S,) or (S, J), take the place of d.
     """
-    backwards = loss_weights(batch, config).flip(0)
+    backwards = (loss_weights(batch, config) if weights is None else weights).flip(0)
     decay = config.gamma * config.gae_lambda
     return discounted_sums(backwards, batch.lengths.flip(0), decay).flip(0)

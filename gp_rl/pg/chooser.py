@@ -1,5 +1,6 @@
 """The GP's part in an iteration: choose whom to pay, then learn the kernel from the result."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -29,13 +30,25 @@ class Chooser:
         self.descent = Descent(self.gp, config.kernel_rate, learning.max_gradient_norm)
 
     @torch.no_grad()
-    def choose(self, batch: Batch, step_weights: Tensor, count: int, seed: int) -> Rule:
-        """KQuad in Algorithms 2 and 3 of Hayakawa and Morimura 2024."""
+    def choose(
+        self, batch: Batch, step_weights: Tensor, count: int, seed: int, per_step: bool = False
+    ) -> Rule:
+        """KQuad in Algorithms 2 and 3 of Hayakawa and Morimura 2024.
+
+        `per_step` is for an update that divides by the paid episodes' weighted length. Short
+        episodes would look harmless otherwise, since their sums are small.
+        """
         rank = self.config.rank if self.config.rank and len(batch.states) > EXACT_STEPS else None
         covariance = self.gp.episode_covariance(
             batch.points, batch.lengths, step_weights, rank, seed
         )
-        return select(covariance, count, self.selector, seed)
+        if not per_step or self.selector == "random":
+            return select(covariance, count, self.selector, seed)
+        lengths = batch.lengths.double()
+        of_means = covariance.to_dense() / lengths.outer(lengths)
+        rule = select(of_means, count, self.selector, seed, masses=lengths)
+        weights = rule.weights / lengths[rule.indices]
+        return replace(rule, weights=weights / weights.sum())
 
     def fit(self, points: Tensor, targets: Tensor, rng: np.random.Generator) -> dict[str, float]:
         """Descend Eq. 12 on minibatches of the paid steps (n, D) and their `targets` (n,)."""

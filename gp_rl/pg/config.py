@@ -12,6 +12,7 @@ from gp_rl.settings import (
     NON_NEGATIVE,
     OPTIONAL,
     OPTIONAL_NAME,
+    OPTIONAL_SWITCH,
     POSITIVE,
     REAL,
     SWITCH,
@@ -98,6 +99,10 @@ class Surrogate(Checked):
         OPTIONAL_NAME,
         "variance (posterior's default), recombination (kq's), herding, thinning or random",
     )
+    gradient_aware: bool | None = setting(
+        None, OPTIONAL_SWITCH, "choose episodes for the gradient's error, not the return's"
+    )
+    sketch: int = setting(64, COUNT, "random directions that stand for the policy's parameters")
     rank: int = setting(128, WHOLE, "inducing points; 0 is exact for kq, and 1024 for posterior")
     kernel_rate: float = setting(3e-3, POSITIVE, "Adam's rate for the kernel and the noise")
     kernel_minibatch_size: int = setting(128, COUNT, "steps in one marginal likelihood")

@@ -11,6 +11,7 @@ from gp_rl.errors import UserError
 from gp_rl.pg.config import Plan
 from gp_rl.pg.policy import Policy
 from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.evaluation import evaluate
 from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
@@ -66,10 +67,15 @@ class Controller:
 
         Only a `reward` passed here is called, once an episode and outside the budget.
         """
-        act = self._acting(best).act
+        act, horizon = self._acting(best).act, self.plan.horizon
+        combiner = None if reward is None else self.combiner
         return evaluate(
-            self.simulator, act, episodes, reward, deterministic, seed, self.plan.horizon
+            self.simulator, act, episodes, reward, deterministic, seed, horizon, combiner
         )
+
+    @property
+    def combiner(self) -> Combiner:
+        raise NotImplementedError
 
     def close(self) -> None:
         """Close the environments."""

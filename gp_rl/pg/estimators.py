@@ -1,6 +1,7 @@
 """What a method is given, and what it must do: choose whom to pay, and learn from the payments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,43 +12,69 @@ from torch import Tensor
 
 from gp_rl.episodes import Episode
 from gp_rl.gp.regressor import unit, weighted_moments
+from gp_rl.gp.scores import Result
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.pg.advantages import Critic, loss_weights
 from gp_rl.pg.batch import Batch
 from gp_rl.pg.config import Learning, Surrogate
+from gp_rl.pg.gradients import sketched_scores
 from gp_rl.pg.losses import Objective
 from gp_rl.pg.pacing import Allowance
 from gp_rl.pg.policy import Policy
 from gp_rl.quadrature import Rule
+from gp_rl.rewards.combining import Combiner
 
 
 @dataclass(frozen=True)
 class Context:
     """What a method is built from."""
 
-    kernel: KernelFactory | None
+    kernel: KernelFactory | str | None
     policy: Policy
     learning: Learning
     surrogate: Surrogate
+    combiner: Combiner
+    acquisition: Callable[..., Any] | None
 
     @property
     def device(self) -> torch.device:
         return self.policy.device
 
+    def advantage_weights(self, batch: Batch, seed: int) -> Tensor:
+        """The weight of each step's advantage: d_t (S,), or d_t ∇ log π sketched (S, J)."""
+        weights = loss_weights(batch, self.learning)
+        if not self.surrogate.gradient_aware:
+            return weights
+        return weights[:, None] * sketched_scores(self.policy, batch, self.surrogate.sketch, seed)
+
     @property
     def columns(self) -> Columns:
         """Those of z = (s, a)."""
         states, actions = self.policy.encoder.size, self.policy.actions.size
-        return Columns(range(states), range(states, states + actions))
+        shape = self.policy.encoder.space.shape
+        return Columns(range(states), range(states, states + actions), state_shape=shape)
 
 
 class Payments:
-    """The paid part of a batch. Each result is a score, of shape (), or a reward for each step."""
+    """The paid part of a batch.
 
-    def __init__(self, whole: Batch, rule: Rule, ids: list[str], results: list[np.ndarray]) -> None:
+    Each of `results` is a score of shape (), a reward for each step, or None if a component is
+    missing. `told` has them as they came, where that differs.
+    """
+
+    def __init__(
+        self,
+        whole: Batch,
+        rule: Rule,
+        ids: list[str],
+        results: list[Any],
+        told: list[Result] | None = None,
+    ) -> None:
         self.indices, self.ids, self.results = rule.indices.tolist(), ids, results
-        self.has_scores = any(result.ndim == 0 for result in results)
-        self.totals = rule.weights.new_tensor([result.sum() for result in results])
+        self.told = told or results
+        self.has_scores = any(result is not None and result.ndim == 0 for result in results)
+        totals = [np.nan if result is None else result.sum() for result in results]
+        self.totals = rule.weights.new_tensor(totals)
         self.mean_total = float(rule.weights @ self.totals) if ids else None
         self.batch, self.rows = whole.subset(rule.indices)
         self.weights = self.batch.per_step(rule.weights)  # w_i, on each step of episode i
@@ -62,7 +89,8 @@ class Backlog(NamedTuple):
     """News of requests from before this batch: late, inherited, corrected or withdrawn."""
 
     episodes: list[Episode]
-    results: list[np.ndarray]
+    results: list[np.ndarray | None]  # as in `Payments`
+    told: list[Result]
     anew: bool  # a result has changed, so these replace all that was learnt
     pending: list[Episode]  # still being scored
 
@@ -72,7 +100,9 @@ class Estimator(ABC):
     paces_itself = False  # it takes `paid="auto"`, and trains on when it pays for nothing
     takes_scores = False
     remembers = False  # it keeps every payment, and so takes a backlog
+    takes_acquisition = False
     default_selector = "recombination"
+    default_gradient_aware = False
     critic_clocks = 0  # inputs of the critic beside the state
 
     @abstractmethod

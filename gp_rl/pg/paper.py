@@ -79,11 +79,12 @@ class ReturnQuadrature(Full):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.chooser = Chooser(context)
+        self.context, self.chooser = context, Chooser(context)
         self.trained["gp"] = self.chooser.descent
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
-        return self.chooser.choose(batch, loss_weights(batch, self.config), allowance.most, seed)
+        weights = self.context.advantage_weights(batch, seed)
+        return self.chooser.choose(batch, weights, allowance.most, seed, per_step=weights.dim() > 1)
 
     def fit(self, paid: Payments, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
         advantages, _ = advantages_and_targets(paid.batch, paid.rewards, critic, self.config)
@@ -104,7 +105,8 @@ class RewardQuadrature(ReturnQuadrature):
         )
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
-        return self.chooser.choose(batch, reward_weights(batch, self.config), allowance.most, seed)
+        weights = reward_weights(batch, self.config, self.context.advantage_weights(batch, seed))
+        return self.chooser.choose(batch, weights, allowance.most, seed)
 
     def objective(self, batch: Batch, paid: Payments, critic: Critic) -> Objective:
         """(1/N) Σ_all L[Âᵐ](e_i) + Σ_paid w_i L[R − Rᵐ](e_i): (v2) and (p2) of appendix B.1."""

@@ -63,6 +63,10 @@ class Gaussian(nn.Module):
         normaliser = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
         return -0.5 * standardised.square().sum(-1) - normaliser
 
+    def spread_scores(self, outputs: Tensor, samples: Tensor) -> Tensor:
+        """(S, A): each step's gradient of `log_prob` in `log_std`."""
+        return ((samples - self.mode(outputs)) * (-self.log_std).exp()).square() - 1
+
     def entropy(self, outputs: Tensor) -> Tensor:
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum().expand(len(outputs))
 
@@ -86,6 +90,10 @@ class Categoricals(nn.Module):
     def log_prob(self, outputs: Tensor, samples: Tensor) -> Tensor:
         pairs = zip(self._choices(outputs), samples.split(1, -1), strict=True)
         return torch.cat([choice.gather(-1, picked) for choice, picked in pairs], -1).sum(-1)
+
+    def spread_scores(self, outputs: Tensor, samples: Tensor) -> Tensor:
+        """Zero, since the network's outputs alone set the spread."""
+        return torch.zeros_like(outputs)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         log_probs = torch.cat(self._choices(outputs), -1)

@@ -9,14 +9,21 @@ from torch import Tensor
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import look_up
-from gp_rl.gp.episode_gp import EpisodeGP
+from gp_rl.gp.combined import CombinedForecast
+from gp_rl.gp.components import ComponentModel, Model, model_for
+from gp_rl.gp.forecast import Forecast
 from gp_rl.gp.parts import smooth_kernel
-from gp_rl.gp.reward_model import Forecast, RewardModel
+from gp_rl.gp.reward_model import Recipe
 from gp_rl.gp.scores import Scores, rounded
 from gp_rl.gp.step_gp import checked_gp
 from gp_rl.gp.support import NEW_GROUND
-from gp_rl.kernels import Columns
-from gp_rl.pg.advantages import Critic, advantages_and_targets, clock, estimate_advantages
+from gp_rl.pg.advantages import (
+    Critic,
+    advantages_and_targets,
+    clock,
+    estimate_advantages,
+    reward_weights,
+)
 from gp_rl.pg.batch import Batch, transitions, transitions_of
 from gp_rl.pg.config import Learning
 from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
@@ -41,16 +48,19 @@ class PosteriorReward(Estimator):
     paces_itself = True
     takes_scores = True
     remembers = True
+    takes_acquisition = True
     critic_clocks = 1
     default_selector = "variance"
 
     def __init__(self, context: Context) -> None:
         self.context, self.selector = context, str(context.surrogate.selector)
         look_up("selector", self.selector, {"variance": None, **SELECTORS})
-        state, action = context.columns.state, context.columns.action
-        self.columns = Columns(state, action, range(action.stop, action.stop + len(state)))
+        columns, config = context.columns.with_next_state(), context.surrogate
         factory = (lambda c: smooth_kernel(len(c))) if context.kernel is None else context.kernel
-        self.kernel = checked_gp(factory, self.columns, context.device).covar_module
+        kernel = checked_gp(factory, columns, context.device).covar_module
+        self.recipe = Recipe(columns, kernel, config.rank or 1024, config.kernel_rate)
+        self.model: Model
+        self.forecast: Forecast
         self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
         self.horizon = 0  # the longest episode that was cut short
         self.whole_share = 0.0
@@ -69,9 +79,11 @@ class PosteriorReward(Estimator):
         vars(self.pacer).update(snapshot["pacer"])
         vars(self.record).update(snapshot["record"])
         stored, episodes = snapshot["model"], self._from_ledger(paid)
-        gp, same = EpisodeGP.restored(stored["gp"], episodes, self.columns, self.kernel, self._rank)
-        self.model = RewardModel(gp, self.context.surrogate.kernel_rate, 0)
-        self.model.restore(stored, same)
+        if "models" in stored:
+            combine = self.context.combiner
+            self.model, same = ComponentModel.restored(self.recipe, combine, stored, episodes)
+        else:
+            self.model, same = self.recipe.restored(stored, episodes)
         self.champion.restore(snapshot["best"], self.model, same)
 
     def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
@@ -82,14 +94,18 @@ class PosteriorReward(Estimator):
             self._episodes(batch, seed, backlog.anew),
             self._from_ledger(backlog.episodes),
         )
-        if self.model.gp.episodes:
+        if self.model.informed:
             ids = [episode.id for episode in backlog.episodes]
             self.record.check(
                 self.model.forecast(late), range(len(ids)), ids, backlog.results, seed
             )
         if late:
-            self.model.learn(late, backlog.results, present, seed)
-            self.scored |= any(result.ndim == 0 for result in backlog.results)
+            self._condition(late, backlog.told, present, seed)
+
+    def _condition(self, paid: list[Tensor], told: list[Any], batch: Any, seed: int) -> None:
+        self.model = model_for(told, self.model, self.recipe, self.context.combiner)
+        self.model.learn(paid, told, batch, seed)
+        self.scored |= self.model.gives_scores
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         episodes = self._episodes(batch, seed)
@@ -100,7 +116,7 @@ class PosteriorReward(Estimator):
         self.doubt = float(unknown / (unknown + forecast.mean.var(correction=0) + NEGLIGIBLE**2))
 
         count, stray, surprised = allowance.most, self._stray(batch), self.record.take_surprise()
-        if allowance.auto and not self.model.gp.episodes:
+        if allowance.auto and not self.model.informed:
             count = self.pacer.first(allowance)
         elif allowance.auto:
             doubt = self.doubt if forecast.scores.varied else 1.0
@@ -108,23 +124,46 @@ class PosteriorReward(Estimator):
         self.leash = LEASH * allowance.rate_after(count)
 
         self._seed, root, noise = seed, forecast.root, forecast.noise.quantile(0.5, dim=1)
+        aware = self.context.surrogate.gradient_aware and count
+        targets = self._gradient_root(batch, seed) if aware else differences
         if self._pending and count:
-            root, stray = self._root_once_pending_are_in(forecast), self._unless_pending(stray)
-        if self.selector == "variance" or not count:
-            picks = reduce_variance(root - root.mean(0), root, noise, count, stray)
+            root, targets = self._once_pending_are_in(root, targets)
+            stray = self._unless_pending(stray)
+        if self.context.acquisition and count:
+            picks = self._acquire(root, noise, count, stray)
+        elif self.selector == "variance" or not count:
+            picks = reduce_variance(targets, root, noise, count, stray)
         else:
             covariance = root @ root.mT + noise.diag()
             picks = select(covariance, count, self.selector, seed).indices.tolist()
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=noise.device)
         return Rule(indices, noise.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt()))
 
-    def _root_once_pending_are_in(self, forecast: Forecast) -> Tensor:
+    def _acquire(self, root: Tensor, noise: Tensor, count: int, first: int | None) -> list[int]:
+        from gp_rl.gp.acquisition import EpisodeModel, acquire  # loads BoTorch
+
+        assert self.context.acquisition is not None
+        centre, scale = self.forecast.scores.centre, self.forecast.scores.scale
+        mean, root = centre + scale * self.forecast.mean, scale * root
+        model = EpisodeModel(mean, root @ root.mT, scale**2 * noise)
+        return acquire(self.context.acquisition, model, count, self._seed, first)
+
+    def _gradient_root(self, batch: Batch, seed: int) -> Tensor:
+        """(J, k): how the sketched gradient varies between the belief's draws."""
+        config = self._less_discounted() if self.scored else self.context.learning
+        weights = reward_weights(batch, config, self.context.advantage_weights(batch, seed))
+        # A reward that is the same at every step is the critic's to take away.
+        weights = weights - weights.mean(0)
+        gradients = torch.cat([weights.mT @ part for part in self.forecast.step_draws()], 1)
+        return gradients - gradients.mean(1, keepdim=True)
+
+    def _once_pending_are_in(self, *roots: Tensor) -> list[Tensor]:
         """What a score will leave unknown does not depend on its value, so it can count already."""
         coming = self.model.forecast(self._from_ledger(self._pending))
         scaled = coming.root / coming.noise.quantile(0.5, dim=1).sqrt()[:, None]
         _, strengths, directions = torch.linalg.svd(scaled, full_matrices=False)
         removed = 1 - (1 + strengths.square()).rsqrt()
-        return forecast.root - (forecast.root @ directions.mT * removed) @ directions
+        return [root - (root @ directions.mT * removed) @ directions for root in roots]
 
     def _unless_pending(self, stray: int | None) -> int | None:
         """A pending episode on new ground is the look that a stray one would be."""
@@ -133,10 +172,6 @@ class PosteriorReward(Estimator):
             None if excess is None or (excess > NEW_GROUND).double().mean() > NEW_SHARE else stray
         )
 
-    @property
-    def _rank(self) -> int:
-        return self.context.surrogate.rank or 1024
-
     def _episodes(self, batch: Batch, seed: int, anew: bool = False) -> list[Tensor]:
         """The batch as the GP takes it. The first one also sets the GP up."""
         policy, first = self.context.policy, self.origin is None
@@ -144,8 +179,7 @@ class PosteriorReward(Estimator):
             self.origin = policy.scaler.mean.clone()
         episodes = transitions(batch, policy, self.origin)
         if first or anew:
-            gp = EpisodeGP(episodes, self.columns, self.kernel, self._rank, seed)
-            self.model = RewardModel(gp, self.context.surrogate.kernel_rate, seed)
+            self.model = self.recipe.fresh(episodes, seed)
         return episodes
 
     def _from_ledger(self, episodes: list[Episode]) -> list[Tensor]:
@@ -154,7 +188,7 @@ class PosteriorReward(Estimator):
 
     def _stray(self, batch: Batch) -> int | None:
         """The episode that went farthest from all scored ones, if the batch is on new ground."""
-        if self.model.support is None:
+        if not self.model.informed:
             return None
         self.excess = self.model.excess(self.forecast.episodes)
         if (self.excess > NEW_GROUND).double().mean() <= NEW_SHARE:
@@ -164,20 +198,20 @@ class PosteriorReward(Estimator):
     def learn(
         self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
-        episodes, model = self.forecast.episodes, self.model
-        if model.gp.episodes:
+        episodes = self.forecast.episodes
+        if self.model.informed:
             self.record.check(self.forecast, paid.indices, paid.ids, paid.results, self._seed)
         metrics = {"doubt": self.doubt, **self.record.report()}
-        if paid.results:
+        if paid.ids:
             chosen = [episodes[index] for index in paid.indices]
-            model.learn(chosen, paid.results, episodes, int(rng.integers(2**31)))
-            self.forecast, self.excess = (
-                model.forecast(episodes, self.forecast),
-                model.excess(episodes),
-            )
+            self._condition(chosen, paid.told, episodes, int(rng.integers(2**31)))
+            self.forecast = self.model.forecast(episodes, self.forecast)
+            self.excess = self.model.excess(episodes)
             self.scored |= paid.has_scores
-        scores, rewards = model.gp.scores, self.forecast.step_rewards()
-        spread = rewards.std(correction=0).hypot(1 / model.gp.likelihood.lengths.mean())
+        if isinstance(self.forecast, CombinedForecast):
+            metrics["components"] = self.forecast.component_means()
+        model, scores, rewards = self.model, self.model.scores, self.forecast.step_rewards()
+        spread = rewards.std(correction=0).hypot(rewards.new_tensor(1 / model.usual_length))
         # While all scores are equal nothing is imagined, and a fine would only end exploration.
         fine = PENALTY * spread * scores.varied
         metrics |= self.champion.challenge(model, self.forecast, self.excess, float(fine), rng)
@@ -200,7 +234,7 @@ class PosteriorReward(Estimator):
         """A score ends with its episode. Per-step rewards go on past a time limit."""
         config, everyone = self.context.learning, torch.full_like(rewards, 1 / len(batch))
         if self.scored:
-            config = self._less_discounted(config)
+            config = self._less_discounted()
             self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
         inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
         if self.scored:
@@ -211,12 +245,12 @@ class PosteriorReward(Estimator):
             )
         return plain_objective(batch, *estimates, everyone, config, inputs)
 
-    def _less_discounted(self, config: Learning) -> Learning:
+    def _less_discounted(self) -> Learning:
         """Discounting the increments of a score on the whole episode asks for a different one.
 
         For the other parts it only prefers sooner to later, and makes learning much faster.
         """
-        degree = min(self.whole_share / WHOLE_SHARE, 1.0)
+        config, degree = self.context.learning, min(self.whole_share / WHOLE_SHARE, 1.0)
         return replace(
             config,
             gamma=1 - (1 - config.gamma) * (1 - degree),

@@ -14,7 +14,9 @@ from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError, look_up, require
 from gp_rl.kernels import KernelFactory
+from gp_rl.naming import function_of
 from gp_rl.networks import seeded
+from gp_rl.pg import sources
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.config import Plan, configure
 from gp_rl.pg.controller import Controller
@@ -25,12 +27,13 @@ from gp_rl.pg.methods import METHODS
 from gp_rl.pg.policy import Policy
 from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores, resolve_device
 from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
-from gp_rl.rewards.calling import RewardFunction, import_reward
+from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.board import tensorboard_log
-from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder, label
+from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder
 from gp_rl.seeds import Stream, derive_seeds
 
 EXTERNAL = "external"
@@ -48,12 +51,14 @@ class Run(Controller):
         budget: int | None = None,
         planned_iterations: int | None = None,
         horizon: int | None = None,
-        kernel: KernelFactory | None = None,
+        kernel: KernelFactory | str | None = None,
         seed: int = Plan.seed,
         device: str | torch.device = Plan.device,
         out: PathLike | None = None,
         executor: Executor | str | None = None,
         payments_from: PathLike | None = None,
+        combine: Combination | None = None,
+        acquisition: Callable[..., Any] | str | None = None,
         **settings: Any,
     ) -> None:
         self._executor = executor if isinstance(executor, Executor) else None
@@ -65,13 +70,21 @@ class Run(Controller):
         plan = replace(plan, paid=paid_per_iteration(plan, self._method))
         if self.surrogate.selector is None:
             self.surrogate = replace(self.surrogate, selector=self._method.default_selector)
+        if self.surrogate.gradient_aware is None:
+            aware = self._method.default_gradient_aware
+            self.surrogate = replace(self.surrogate, gradient_aware=aware)
         if (self.scoring.asynchronous or payments_from) and not self._method.remembers:
             raise UserError(f"only 'posterior' uses late or earlier scores, not {method!r}")
+        if combine is not None and reward is None:
+            raise UserError("the environment's own reward has no components to combine")
+        if acquisition is not None and not self._method.takes_acquisition:
+            raise UserError(f"only 'posterior' takes an acquisition function, not {method!r}")
         self._first_ledger = Ledger.in_memory(refusal_of_scores(plan, self._method))
-        self.sources = {"env": label(env), "reward": label(reward), "kernel": label(kernel)}
-        self._ids = {"env_id": _if_text(env), "reward_id": _if_text(reward)}
-        self.reward, self.scorer = reward, self._make_scorer(reward)
-        self.device, self._kernel = resolve_device(plan.device), kernel
+        given = reward, kernel, combine, acquisition
+        self._given: dict[str, Any] = dict(zip(sources.NAMES, given, strict=True))
+        self._refusals: dict[str, str] = {}  # why a loaded run cannot train as it is
+        self._env, self.scorer = sources.entry("env", env), self._make_scorer(reward)
+        self.device = resolve_device(plan.device)
         self.store = None if out is None else Store(RunFolder(out), self.device, exists=False)
         if self.store:
             self.store.folder.check_unused()
@@ -82,9 +95,8 @@ class Run(Controller):
         self.plan = plan
         super().__init__(simulator, self._start_afresh(), plan)
         if payments_from is not None:
-            inherit(self._first_ledger, payments_from, self._ids["env_id"], self.policy)
+            inherit(self._first_ledger, payments_from, self._env["env_id"], self.policy)
         self.last_episodes: Episodes | None = None
-        self._refusal: str | None = None  # why a loaded run cannot train as it is
         self._session = ExitStack()
         self._board: Callable[[int, Metrics], None] | None = None
 
@@ -93,8 +105,18 @@ class Run(Controller):
             return None
         if not (isinstance(reward, str) or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
-        function = import_reward(reward) if isinstance(reward, str) else reward
+        function = function_of("reward", reward)
         return Scorer(function, self.scoring, self._executor, self._method.remembers)
+
+    @property
+    def reward(self) -> Any:
+        return self._given["reward"]
+
+    @property
+    def combiner(self) -> Combiner:
+        if "combine" in self._refusals:
+            raise UserError(self._refusals["combine"])
+        return Combiner(self._given["combine"])
 
     @staticmethod
     def _check_board(plan: Plan, has_folder: bool) -> None:
@@ -110,10 +132,17 @@ class Run(Controller):
             self.policy = policy = Policy(encoder, actions, self.learning).to(self.device)
             algorithm, clocks = ALGORITHMS[self.plan.algo], self._method.critic_clocks
             self.agent = Agent(policy, algorithm, self.learning, clocks)
+        kernel, combiner, acquisition = (
+            self._given["kernel"],
+            self.combiner,
+            self._given["acquisition"],
+        )
+        acquisition = None if acquisition is None else function_of("acquisition", acquisition)
         with seeded(self._seed(Stream.ESTIMATOR, 0)):
-            context = Context(self._kernel, policy, self.learning, self.surrogate)
+            context = Context(kernel, policy, self.learning, self.surrogate, combiner, acquisition)
             self.estimator = self._method(context)
-        self.intake = Intake(self.plan.feedback, self._method.remembers)
+        refusal = refusal_of_scores(self.plan, self._method)
+        self.intake = Intake(self.plan.feedback, self._method.remembers, combiner, refusal)
         self._proposal: Proposal | None = None
         self._stored: Proposal | None = None  # one from before a stop
         self._torn = False  # whether the parts are not those of the folder's checkpoint
@@ -125,14 +154,16 @@ class Run(Controller):
         run_folder: PathLike,
         env: EnvSource | None = None,
         reward: RewardFunction | str | None = None,
-        kernel: KernelFactory | None = None,
+        kernel: KernelFactory | str | None = None,
         device: str | torch.device = Plan.device,
+        combine: Combination | None = None,
+        acquisition: Callable[..., Any] | str | None = None,
         **scoring: Any,
     ) -> Self:
         """A run, to act with its last policy or to go on. Only `learn`, `ask` and `tell` write.
 
-        Pass again `env` if it was a function and, to train, a `reward` or a `kernel` that was.
-        `workers`, `executor` and the other settings of how the reward is called may change.
+        Pass again `env` if it was a function and, to train, whatever else was one. `combine`
+        may change, and so may `workers`, `executor` and the other settings of calling the reward.
         """
         folder = RunFolder(run_folder)
         config = folder.config_of("train")
@@ -142,14 +173,9 @@ class Run(Controller):
         run = cls(env or folder.env_id(), reward, kernel=kernel, **settings)
         run.plan = replace(run.plan, tensorboard=config["settings"].get("tensorboard", False))
         run.store, run._torn = Store(folder, run.device, exists=True), True
-        run.sources = {key: config.get(key) for key in run.sources}
-        if reward is None:
-            run.reward = config.get("reward_id")  # imported only if the run goes on
-        for name, given in (("reward", run.reward), ("kernel", kernel)):
-            if config.get(name) and given is None:
-                run._refusal = f"{folder.path} used the {name} {config[name]}; pass it to `load`"
-            elif given is not None and not config.get(name):
-                run._refusal = f"{folder.path} was trained without a {name} of yours; pass none"
+        given = run._given | {"combine": combine, "acquisition": acquisition}
+        run._given = sources.recover(config, given)
+        run._refusals = sources.refusals(config, run._given, folder.path)
         run.metrics = run.store.finished_metrics()
         try:
             if run.metrics or folder.stamp(POLICY):
@@ -173,8 +199,8 @@ class Run(Controller):
     @contextmanager
     def _training(self) -> Iterator[None]:
         """Holds the folder's lock, and first catches up with the folder if need be."""
-        if self._refusal:
-            raise UserError(self._refusal)
+        if self._refusals:
+            raise UserError(next(iter(self._refusals.values())))
         self.scorer = self.scorer or self._make_scorer(self.reward)
         if self.scoring.asynchronous and not self.scorer:
             raise UserError("asynchronous needs a reward function")
@@ -206,7 +232,14 @@ class Run(Controller):
         if torn:
             self._save_policies(store.folder, best=bool(self.best))
             store.folder.replace_log(self.metrics)
+            self._note_new_combination(store.folder)
         self._torn = False
+
+    def _note_new_combination(self, folder: RunFolder) -> None:
+        config, entry = folder.config(), sources.entry("combine", self._given["combine"])
+        if any(config.get(key) != value for key, value in entry.items()):
+            folder.write_config(config | entry)
+            self.intake.taken = dict.fromkeys(self.intake.taken, -1)  # all is judged anew
 
     def _restore(self, store: Store) -> None:
         self.ledger.check()
@@ -236,10 +269,10 @@ class Run(Controller):
         if not store.exists:
             groups = self.plan, self.scoring, self.learning, self.surrogate
             settings = {name: value for group in groups for name, value in asdict(group).items()}
-            store.create(
-                {"command": "train", **self.sources, **self._ids, "settings": settings},
-                self._first_ledger,
-            )
+            config: dict[str, Any] = {"command": "train", **self._env}
+            for name, source in self._given.items():
+                config |= sources.entry(name, source)
+            store.create(config | {"settings": settings}, self._first_ledger)
             self._session.enter_context(store.folder.locked())
             self._save_policies(store.folder, best=False)
 
@@ -281,7 +314,3 @@ class Run(Controller):
 
     def _seed(self, stream: Stream, iteration: int) -> int:
         return derive_seeds(self.plan.seed, stream, iteration)[0]
-
-
-def _if_text(source: Any) -> str | None:
-    return source if isinstance(source, str) else None

@@ -21,7 +21,6 @@ from gp_rl.pg.run import EXTERNAL, Run
 from gp_rl.pg.setup import allowance
 from gp_rl.pg.storage import Proposal
 from gp_rl.rewards.ledger import DONE, FAILED, OPEN
-from gp_rl.rewards.results import NoScoreError
 from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
@@ -33,9 +32,12 @@ class Trainer(Run):
     Args:
         env: a Gymnasium id, or a function that makes an Env or a VectorEnv.
         reward: None for the environment's own; `reward(episode)`, or its name as
-            "module:function", returning one score or one number a step; or "external" to give
-            either through `ask` and `tell`.
-        kernel: a function from `Columns` to a GPyTorch kernel.
+            "module:function", returning one score, one number a step, or a dict of either with
+            named components; or "external" to give those through `ask` and `tell`.
+        kernel: a function from `Columns` to a GPyTorch kernel, or its name.
+        combine: the components' weights by name, or a function of the dict; by default, the sum.
+        acquisition: a function from an `EpisodeModel` to a BoTorch acquisition function, which
+            then chooses whom `posterior` pays.
         out: the run folder, which must be new or empty. Without it nothing is written.
         executor: a `concurrent.futures` executor to call `reward` on, or "ray".
         payments_from: an earlier run folder, whose scores this run starts with.
@@ -107,15 +109,12 @@ class Trainer(Run):
         return nothing_to_ask and len(self.metrics) >= self.expected_iterations()
 
     def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
-        """Record one score, or one reward a step. The next `ask` or `learn` uses it.
+        """Record a score, a reward for each step, or components. `ask` or `learn` then uses it.
 
         None, NaN or infinity records a failure. Only `correct` replaces an earlier score.
         """
-        try:
-            self.ledger.tell(episode_id, score, correct)
-        except NoScoreError as error:
-            if self.ledger.fail(episode_id, str(error), correct):
-                warnings.warn(f"recorded as failed: {error}", stacklevel=2)
+        if failure := self.ledger.take(episode_id, score, correct, self.combiner.check):
+            warnings.warn(f"recorded as failed: {failure}", stacklevel=2)
 
     def withdraw(self, episode_id: str) -> None:
         """Take a score back, or give up on an open request. Either counts as failed."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gp_rl.gp.reward_model import Forecast, RewardModel
+from gp_rl.gp.components import Model
+from gp_rl.gp.forecast import Forecast
 from gp_rl.gp.support import NEW_GROUND
 
 SURPRISE = 1.5  # times as far from the prediction as the interval's end
@@ -25,11 +26,13 @@ class TrackRecord:
         forecast: Forecast,
         indices: Iterable[int],
         ids: list[str],
-        results: list[np.ndarray],
+        results: Iterable[np.ndarray | None],
         seed: int,
     ) -> None:
         rng = np.random.default_rng(seed)
         for index, name, result in zip(indices, ids, results, strict=True):
+            if result is None:  # a component is missing
+                continue
             mean, low, high = forecast.in_user_unit(forecast.score(index, rng))
             paid = float(result.sum())
             self.rows.append(
@@ -69,19 +72,17 @@ class Champion:
         assert self.forecast is not None
         return vars(self) | {"forecast": (self.forecast.episodes, self.forecast.design)}
 
-    def restore(self, snapshot: dict[str, Any], model: RewardModel, same_features: bool) -> None:
+    def restore(self, snapshot: dict[str, Any], model: Model, same_features: bool) -> None:
         vars(self).update({name: snapshot[name] for name in (*vars(self), "estimate", "merit")})
         episodes, design = snapshot["forecast"]
         if same_features:
-            self.forecast = Forecast(
-                episodes, model.gp.parts, design, model.belief, model.gp.scores
-            )
+            self.forecast = model.forecast_from(episodes, design)
         else:
             self.forecast = model.forecast(episodes)
 
     def challenge(
         self,
-        model: RewardModel,
+        model: Model,
         forecast: Forecast,
         excess: Tensor,
         fine: float,

@@ -30,16 +30,15 @@ def recombination(centred: np.ndarray, n: int, rng: np.random.Generator) -> np.n
 
 
 def _matching_points(vectors: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """The support of a vertex of {w ≥ 0, Σw = 1, vectorsᵀ w = their mean}.
+    """The support of a vertex of {w ≥ 0, Σw = 1, vectorsᵀ w = 0}.
 
     Any vertex is valid, but some are very uneven. `cost` steers towards the points that the
     matched eigenvectors explain well.
     """
     count = len(vectors)
     constraints = np.vstack([np.ones(count), vectors.T * np.sqrt(count)])
-    solution = linprog(
-        cost / (cost.max() or 1.0), A_eq=constraints, b_eq=constraints.mean(1), method="highs-ds"
-    )
+    sums = np.eye(len(constraints))[0]
+    solution = linprog(cost / (cost.max() or 1.0), A_eq=constraints, b_eq=sums, method="highs-ds")
     if not solution.success:
         raise RuntimeError(f"recombination's linear program failed: {solution.message}")
     largest = np.argsort(-solution.x)[: len(constraints)]

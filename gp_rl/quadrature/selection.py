@@ -49,9 +49,17 @@ SELECTORS: dict[str, Selector] = {
 
 
 def select(
-    K: LinearOperator | Tensor, n: int, method: str = "recombination", seed: int = 0
+    K: LinearOperator | Tensor,
+    n: int,
+    method: str = "recombination",
+    seed: int = 0,
+    *,
+    masses: Tensor | None = None,
 ) -> Rule:
-    """Choose at most `n` of the N points of the positive semi-definite `K` (N, N)."""
+    """Choose at most `n` of the N points of the positive semi-definite `K` (N, N).
+
+    The rule stands in for their mean or, given positive `masses` (N,), their weighted mean.
+    """
     selector = look_up("selector", method, SELECTORS)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
     if not isinstance(K, LinearOperator | Tensor):
@@ -64,9 +72,11 @@ def select(
 
     with torch.no_grad():
         matrix, scale = _checked(K.to_dense().detach().double().cpu().numpy())
-    centred = matrix - matrix.mean(0) - matrix.mean(1, keepdims=True) + matrix.mean()
+    shares = _shares(masses, count)
+    means = matrix @ shares
+    centred = matrix - means - means[:, None] + shares @ means
     if n == count:
-        weights, error = np.full(count, 1 / count), 0.0
+        weights, error = shares, 0.0
     else:
         weights = selector(centred / (np.abs(centred).max() or 1.0), n, rng)
         error = float(np.sqrt(max(weights @ centred @ weights, 0.0)) * np.sqrt(scale))
@@ -76,6 +86,13 @@ def select(
         weights=torch.as_tensor(weights[indices], device=K.device),
         worst_case_error=error,
     )
+
+
+def _shares(masses: Tensor | None, count: int) -> np.ndarray:
+    values = np.ones(count) if masses is None else torch.as_tensor(masses).numpy(force=True)
+    if values.shape != (count,) or not (np.isfinite(values) & (values > 0)).all():
+        raise UserError(f"masses must be {count} positive numbers")
+    return values / values.sum(dtype=np.float64)
 
 
 def _checked(matrix: np.ndarray) -> tuple[np.ndarray, float]:

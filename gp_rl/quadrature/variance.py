@@ -13,15 +13,18 @@ def reduce_variance(
     is the variance of observing a candidate. A Gaussian's variance does not depend on the values
     seen, so each pick can allow for the earlier ones, and near-copies are passed over.
     """
-    cross, covariance = targets @ candidates.mT, candidates @ candidates.mT
-    chosen: list[int] = []
+    # All in the roots' k columns, so that the work is linear in M and N.
+    moments, chosen = targets.mT @ targets, list[int]()
     for _ in range(count):
-        variances = covariance.diagonal().clamp(min=0) + noise
-        gains = cross.square().sum(0) / variances
+        variances = candidates.square().sum(1) + noise
+        gains = (candidates @ moments * candidates).sum(1) / variances
         gains[chosen] = -torch.inf
         pick = int(gains.argmax()) if chosen or first is None else first
-        weights = covariance[pick] / variances[pick]
-        cross = cross - torch.outer(cross[:, pick], weights)
-        covariance = covariance - torch.outer(covariance[:, pick], weights)
+        # Observing the pick shrinks its own direction, and leaves the others as they are.
+        row, variance = candidates[pick], variances[pick]
+        pull = row / (variance + (variance * noise[pick]).sqrt())
+        candidates = candidates - torch.outer(candidates @ row, pull)
+        moments = moments - torch.outer(moments @ row, pull)
+        moments = moments - torch.outer(pull, row @ moments)
         chosen.append(pick)
     return chosen

@@ -52,7 +52,7 @@ class Agent:
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
-        kernel: KernelFactory | None,
+        kernel: KernelFactory | str | None,
         search: Search,
     ) -> None:
         if not isinstance(action_space, spaces.Box) or not action_space.low.size:
@@ -68,7 +68,8 @@ class Agent:
         state = range(self.encoder.size)
         action = range(len(state), len(state) + actions.size)
         with seeded(self._seed(Stream.AGENT)):
-            parts = Columns(state, range(0)), Columns(state, action)
+            shape = observation_space.shape
+            parts = (Columns(state, part, state_shape=shape) for part in (range(0), action))
             self._fresh_kernels = Kernels(*(TrainableKernel.make(kernel, c) for c in parts))
         self.solution: Solution | None = None
         self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT))

@@ -39,7 +39,7 @@ class TrainableKernel:
         self.frozen = FrozenKernel(gp.covar_module.base_kernel, columns)
 
     @classmethod
-    def make(cls, factory: KernelFactory | None, columns: Columns) -> Self:
+    def make(cls, factory: KernelFactory | str | None, columns: Columns) -> Self:
         if factory is None:
             kernel = matern(columns)
         else:

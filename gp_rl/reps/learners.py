@@ -36,7 +36,8 @@ class Learner(Agent):
 
     Args:
         env: a task's name, a Gymnasium id, an Env, or a function that makes one.
-        kernel: a function from `Columns` to a GPyTorch kernel; Matérn 3/2 by default.
+        kernel: a function from `Columns` to a GPyTorch kernel, or its name as
+            "module:function"; Matérn 3/2 by default.
         out: a new or empty run folder, which `learn` keeps up to date.
         **settings: the other fields of `gp_rl.reps.config`, as `gp-rl reps --help` lists them.
     """
@@ -47,7 +48,7 @@ class Learner(Agent):
         self,
         env: EnvSource | gym.Env,
         seed: int = Search.seed,
-        kernel: KernelFactory | None = None,
+        kernel: KernelFactory | str | None = None,
         out: PathLike | None = None,
         **settings: Any,
     ) -> None:
@@ -66,6 +67,7 @@ class Learner(Agent):
         self.env_id = TASK_IDS.get(env, env) if isinstance(env, str) else None
         name = made.spec.id if made.spec else label(made.unwrapped)
         self.sources = {"env": name, "kernel": label(kernel)}
+        self.sources["kernel_id"] = kernel if isinstance(kernel, str) else None
         self.metrics: list[Metrics] = []
         self.planned_rollouts: int | None = None
         self._stamps: dict[Path, tuple[int, ...]] = {}  # of the states that it wrote or read
@@ -188,10 +190,10 @@ class Learner(Agent):
         cls,
         run_folder: PathLike,
         env: EnvSource | gym.Env | None = None,
-        kernel: KernelFactory | None = None,
+        kernel: KernelFactory | str | None = None,
         resume: bool = False,
     ) -> Self:
-        """The learner as it was saved. Pass again an `env` that was no id, and a `kernel`.
+        """The learner as it was saved. Pass again an `env` or a `kernel` that was no name.
 
         With `resume`, `learn` goes on writing to the run folder.
         """
@@ -199,6 +201,7 @@ class Learner(Agent):
         config = folder.config_of("reps")
         if config.get("mode") != cls.mode:
             raise UserError(f"{folder.path} has mode {config.get('mode')!r}, not {cls.mode!r}")
+        kernel = config.get("kernel_id") if kernel is None else kernel
         if config.get("kernel") and kernel is None:
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
         if kernel is not None and not config.get("kernel"):

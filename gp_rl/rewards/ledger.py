@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -12,15 +12,21 @@ import numpy as np
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError
+from gp_rl.gp.scores import Result
 from gp_rl.rewards.episode_files import from_bytes, to_bytes
-from gp_rl.rewards.results import checked_result
+from gp_rl.rewards.results import NoScoreError, checked_components, checked_result, described
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WAIT_SECONDS = 60  # for another process's write
 INHERITED = 0  # the iteration of payments taken over from an earlier run
 OPEN, DONE, FAILED = "open", "done", "failed"
+# Version 1 lacks only this table, and gets it with its first components.
+COMPONENTS = """CREATE TABLE IF NOT EXISTS components (
+    event INTEGER NOT NULL, name TEXT NOT NULL, score REAL, rewards BLOB,
+    PRIMARY KEY (event, name))"""
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
+{COMPONENTS};
 CREATE TABLE terms (refusal TEXT);
 CREATE TABLE requests (
     id TEXT PRIMARY KEY, iteration INTEGER NOT NULL, steps INTEGER NOT NULL, event INTEGER);
@@ -63,10 +69,10 @@ class Ledger:
                 path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
         ledger = cls(connection, str(path))
-        if (version := ledger._column("PRAGMA user_version")[0]) != FORMAT_VERSION:
+        if (version := ledger._column("PRAGMA user_version")[0]) not in (1, FORMAT_VERSION):
             raise UserError(
                 f"{path} has format version {version}; "
-                f"this release of gp_rl reads version {FORMAT_VERSION}"
+                f"this release of gp_rl reads versions 1 and {FORMAT_VERSION}"
             )
         ledger._rows("PRAGMA synchronous = EXTRA")  # also the journal's removal, which commits
         return ledger
@@ -115,6 +121,9 @@ class Ledger:
         values = (state,) if iteration is None else (state, iteration)
         return self._column(f"SELECT id FROM ledger WHERE {where} ORDER BY position", *values)
 
+    def requested(self) -> list[str]:
+        return self._column("SELECT id FROM ledger ORDER BY position")
+
     def open_requests(self) -> list[Episode]:
         return [self.episode(name) for name in self.ids(OPEN)]
 
@@ -142,27 +151,84 @@ class Ledger:
         except (BadZipFile, KeyError, ValueError) as error:
             raise UserError(f"{episode_id} in {self._name} is damaged: {error}") from error
 
-    def rewards(self, episode_id: str) -> np.ndarray:
-        """A score of shape (), or a reward for each step."""
+    def rewards(self, episode_id: str) -> Result:
+        """A score of shape (), a reward for each step, or a dict of those."""
         if (state := self.state(episode_id)) != DONE:
             raise UserError(f"episode {episode_id} has no score: it is {state}")
-        if (steps := self._field("rewards", episode_id)) is None:
-            return np.array(self._field("score", episode_id))
-        return np.frombuffer(steps, "<f8").astype(np.float64)
+        if (score := self._field("score", episode_id)) is not None:
+            return _decoded(score, self._field("rewards", episode_id))
+        query = "SELECT name, score, rewards FROM components WHERE event = ? ORDER BY name"
+        rows = self._rows(query, self._field("event", episode_id))
+        return {name: None if row[0] is None else _decoded(*row) for name, *row in rows}
+
+    def component_names(self) -> list[str]:
+        """Of all results that stand."""
+        if not self._has_components():
+            return []
+        return self._column("SELECT DISTINCT name FROM components JOIN requests USING (event)")
+
+    def _has_components(self, but: str = "") -> bool | None:
+        """Whether the results have, all being alike. None if there is no result `but` that one."""
+        query = "SELECT score IS NULL FROM ledger WHERE state = ? AND id != ? LIMIT 1"
+        return next(map(bool, self._column(query, DONE, but)), None)
 
     def tell(self, episode_id: str, result: Any, correct: bool = False) -> bool:
-        """Record a result, and say whether it was news. Only `correct` replaces another."""
-        result = checked_result(episode_id, self._field("steps", episode_id), result)
-        if result.ndim == 0 and (refusal := self._column("SELECT refusal FROM terms")[0]):
-            raise UserError(f"episode {episode_id} got a single number, but {refusal}")
+        """Record a result, and say whether it was news. Only `correct` replaces another.
+
+        Components join those that the episode has already.
+        """
+        steps = self._field("steps", episode_id)
         with self.together():
-            if self.state(episode_id) == DONE:
-                if np.array_equal(self.rewards(episode_id), result):
+            before = self.rewards(episode_id) if self.state(episode_id) == DONE else None
+            if isinstance(result, Mapping) and isinstance(before, dict):
+                new = checked_components(episode_id, steps, result)
+                kept = {name: v for name, v in before.items() if new.get(name) is None}
+                result = kept | new if correct else new | kept
+            result = checked_result(episode_id, steps, result)
+            self._check_form(episode_id, result)
+            if before is not None:
+                told, known = _by_name(result), _by_name(before)
+                if not all(np.array_equal(told.get(name, []), v) for name, v in known.items()):
+                    self._refuse_unless(correct, episode_id)
+                elif len(told) == len(known):
                     return False
-                self._refuse_unless(correct, episode_id)
-            steps = result.astype("<f8").tobytes() if result.ndim else None
-            self._add_event(episode_id, DONE, score=float(result.sum()), rewards=steps)
+            self._add_result(episode_id, result)
         return True
+
+    def take(
+        self, episode_id: str, result: Any, correct: bool, check: Callable[[str, Result], None]
+    ) -> str | None:
+        """`tell`, unless `check` raises. None or NaN is a failure, whose reason is returned."""
+        try:
+            with self.together():
+                self.tell(episode_id, result, correct)
+                check(episode_id, self.rewards(episode_id))
+        except NoScoreError as error:
+            return str(error) if self.fail(episode_id, str(error), correct) else None
+        return None
+
+    def _check_form(self, episode_id: str, result: Result) -> None:
+        named = isinstance(result, dict)
+        if self._has_components(but=episode_id) not in (None, named):
+            raise UserError(
+                f"episode {episode_id} got {described(result)}, but the earlier results "
+                f"have {'no' if named else 'named'} components"
+            )
+        scores = (values.ndim == 0 for values in _by_name(result).values())
+        if any(scores) and (refusal := self._column("SELECT refusal FROM terms")[0]):
+            raise UserError(f"episode {episode_id} got a single number, but {refusal}")
+
+    def _add_result(self, episode_id: str, result: Result) -> None:
+        if not isinstance(result, dict):
+            score, rewards = _encoded(result)
+            self._add_event(episode_id, DONE, score, rewards=rewards)
+            return
+        self._rows(COMPONENTS)
+        self._rows(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._add_event(episode_id, DONE)
+        event = self._field("event", episode_id)
+        for name, values in result.items():
+            self._rows("INSERT INTO components VALUES (?, ?, ?, ?)", event, name, *_encoded(values))
 
     def fail(self, episode_id: str, reason: str, correct: bool = False) -> bool:
         """Record that there is no score. With `correct`, that withdraws one."""
@@ -188,7 +254,7 @@ class Ledger:
         if not correct:
             raise UserError(
                 f"episode {episode_id} already has other rewards, with the score "
-                f"{self._field('score', episode_id)!r}; --correct or correct=True replaces them"
+                f"{described(self.rewards(episode_id))}; --correct or correct=True replaces them"
             )
 
     def _add_event(
@@ -215,6 +281,22 @@ class Ledger:
     def _rows(self, query: str, *values: Any) -> list[Any]:
         with self._turn, _named_errors(self._name):
             return self._connection.execute(query, values).fetchall()
+
+
+def _encoded(values: np.ndarray | None) -> tuple[float | None, bytes | None]:
+    if values is None:
+        return None, None
+    return float(values.sum()), values.astype("<f8").tobytes() if values.ndim else None
+
+
+def _decoded(score: float, steps: bytes | None) -> np.ndarray:
+    return np.array(score) if steps is None else np.frombuffer(steps, "<f8").astype(np.float64)
+
+
+def _by_name(result: Result) -> dict[str, Any]:
+    """The values that are there. No component has the empty name."""
+    parts = result if isinstance(result, dict) else {"": result}
+    return {name: values for name, values in parts.items() if values is not None}
 
 
 @contextmanager

@@ -9,14 +9,13 @@ from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
-import numpy as np
-
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, blame, look_up
+from gp_rl.gp.scores import Result
 from gp_rl.rewards.calling import RewardFunction, call_reward
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.ledger import DONE, OPEN, Ledger
-from gp_rl.rewards.results import checked_result
+from gp_rl.rewards.results import checked_result, described
 from gp_rl.rewards.workers import EXECUTORS, Workers
 
 POLL_SECONDS = 0.05  # while time-outs are watched
@@ -137,11 +136,11 @@ class Scorer:
         try:
             self._keep(ledger, episode, future, result)
         except OSError as error:
-            score = float(result.sum())
-            raise OSError(f"{error}; {episode.id} scored {score!r}, not yet recorded") from error
+            score = described(result)
+            raise OSError(f"{error}; {episode.id} scored {score}, not yet recorded") from error
         return None
 
-    def _keep(self, ledger: Ledger, episode: Episode, future: Future, result: np.ndarray) -> None:
+    def _keep(self, ledger: Ledger, episode: Episode, future: Future, result: Result) -> None:
         with self._keeping:
             if future not in self._kept:
                 # If a score was told from outside in the meantime, the history keeps both.
@@ -153,7 +152,7 @@ class Scorer:
         with suppress(UserError, OSError):
             self._keep(ledger, episode, future, self._result(episode, future))
 
-    def _result(self, episode: Episode, future: Future) -> np.ndarray:
+    def _result(self, episode: Episode, future: Future) -> Result:
         failed = f"the reward function failed on episode {episode.id}"
         if not future.done():
             raise UserError(f"{failed}: no result after {self.config.timeout:g} seconds")

@@ -16,7 +16,8 @@ def tensorboard_log(run: Path, first_step: int) -> Iterator[Callable[[int, dict[
     with SummaryWriter(str(run / FOLDER), purge_step=first_step) as writer:
 
         def log(step: int, metrics: dict[str, Any]) -> None:
-            for name, value in metrics.items():
+            parts = {f"components/{n}": v for n, v in metrics.get("components", {}).items()}
+            for name, value in (metrics | parts).items():
                 if isinstance(value, int | float):
                     writer.add_scalar(name, value, step)
             writer.flush()

@@ -56,6 +56,9 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"cannot write to {self.path}: {error.strerror}") from error
         prepare()
+        self.write_config(config)
+
+    def write_config(self, config: dict[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
         self.replace(CONFIG, f"{text}\n".encode())
 

@@ -73,7 +73,8 @@ def test_products_of_large_operators_skip_the_dense_matrix(view, small_tiles, mo
     assert_same(actual, VIEWS[view](dense(kernel, batch)), kernel, batch)
 
 
-def test_a_view_costs_only_its_own_steps():
+def test_a_view_costs_only_its_own_steps(monkeypatch):
+    monkeypatch.setattr("gp_rl.operators.exact.DIAGONAL_STEPS", 1)
     kernel = Cauchy().double()
     K = episode_covariance(kernel, *make_batch(LENGTHS))
     assert kernel.pairs <= 1

@@ -124,13 +124,13 @@ def test_a_pending_episode_counts_as_a_dense_gp_would_have_it_and_its_copy_is_pa
     trainer.ask()
     method, batch = trainer.estimator, trainer._batch
     first = int(method.choose(batch, Allowance(1), 0).indices)
-    method.revise(batch, Backlog([], [], False, [replace(batch.source[first], id="copy")]), 0)
+    method.revise(batch, Backlog([], [], [], False, [replace(batch.source[first], id="copy")]), 0)
     assert int(method.choose(batch, Allowance(1), 0).indices) != first
 
     forecast = method.forecast
     prior, noise = forecast.root @ forecast.root.mT, forecast.noise[first].quantile(0.5)
     expected = prior - prior[first].outer(prior[first]) / (prior[first, first] + noise)
-    root = method._root_once_pending_are_in(forecast)
+    (root,) = method._once_pending_are_in(forecast.root)
     torch.testing.assert_close(root @ root.mT, expected, rtol=1e-3, atol=1e-6)
 
 

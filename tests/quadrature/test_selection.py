@@ -108,6 +108,7 @@ def test_recombination_is_exact_below_its_rank():
 
 def test_recombinations_points_can_match_the_top_eigenvectors():
     vectors = np.linalg.eigh(rbf_gram(50).numpy())[1][:, -5:]
+    vectors -= vectors.mean(0)
     support = _matching_points(vectors, np.arange(50.0))
     system = np.vstack([np.ones(6), vectors[support].T])
     assert (np.linalg.solve(system, [1, *vectors.mean(0)]) > 0).all()
@@ -172,3 +173,16 @@ def test_operators_and_tensors_agree_on_their_device(device):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(UserError, match=message):
         select(*arguments)
+
+
+@pytest.mark.parametrize("method", ["recombination", "herding", "thinning"])
+def test_with_masses_the_rule_stands_for_the_weighted_mean(method):
+    points = torch.linspace(-2, 2, 40).double()
+    K, masses = (-(points - points[:, None]).square()).exp(), (2 * points).exp()
+    rule = select(K, 8, method, masses=masses)
+    gap = (masses / masses.sum()).index_add(0, rule.indices, -rule.weights)
+    assert rule.worst_case_error == pytest.approx((gap @ K @ gap).sqrt().item())
+    assert rule.worst_case_error < 0.1
+    torch.testing.assert_close(select(K, 40, method, masses=masses).weights, masses / masses.sum())
+    with pytest.raises(UserError, match="40 positive"):
+        select(K, 8, masses=points)

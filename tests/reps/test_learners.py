@@ -162,7 +162,7 @@ def test_marginal_likelihood_finds_the_input_that_matters_and_trains_networks():
         ({"env": "swingup"}, "cannot make the environment"),
         ({"env": 3}, "env must be"),
         ({"kernel": RBFKernel()}, "kernel must be a function"),
-        ({"kernel": lambda c: RBFKernel(ard_num_dims=2)}, "ard_num_dims=2"),
+        ({"kernel": lambda c: RBFKernel(ard_num_dims=2)}, "ard_num_dims"),
         ({"gamma": 1}, "gamma must be at least 0 and below 1"),
         ({"epsilon": np.nan}, "epsilon must be above 0"),
         ({"episodes": 3}, "unknown setting 'episodes'"),

@@ -41,7 +41,7 @@ def test_the_usual_forms_of_step_rewards(ledger, result):
         ([1, None, 3], "not all numbers"),
         (["1", "2", "3"], "not all numbers"),
         ([1, [2, 3], 4], "3 steps"),
-        ({"speed": [1, 2, 3]}, "dict"),
+        ({"speed": {"x": 1}}, "dict"),
         ([1, np.nan, 3], "nan at step 1"),
         ([1, 2, -np.inf], "-inf at step 2"),
         (np.ma.array([1, 2, 3], mask=[0, 1, 0]), "masked"),
@@ -72,3 +72,26 @@ def test_telling_again(ledger):
     with pytest.raises(UserError, match="not asked for"):
         ledger.tell("s0-i1-e8", rewards)
     assert (len(ledger), ledger.rewards("s0-i1-e7").tolist()) == (1, [1, 1, 1])
+
+
+def test_components_are_kept_joined_corrected_and_never_mixed_with_plain_results():
+    ledger = Ledger.in_memory()
+    ledger.request([Episode(name, np.zeros(3), np.zeros(2), False) for name in "ab"], 1)
+
+    def held():
+        return {n: v if v is None else v.tolist() for n, v in ledger.rewards("a").items()}
+
+    assert ledger.tell("a", {"speed": [1, 2], "x'); --": np.nan})
+    assert not ledger.tell("a", {"speed": [1, 2]})
+    assert not ledger.tell("a", {"speed": None})
+    assert ledger.tell("a", {"x'); --": -4})
+    assert held() == {"speed": [1, 2], "x'); --": -4}
+    with pytest.raises(UserError, match="already has other rewards"):
+        ledger.tell("a", {"speed": 3, "new": 1})
+    assert ledger.tell("a", {"speed": None, "new": 1}, correct=True)
+    assert held() == {"new": 1, "speed": None, "x'); --": -4}
+    assert sorted(ledger.component_names()) == list(held())
+    for result, message in ((1.0, "named components"), ({}, "no component"), ({3: 1}, "name")):
+        with pytest.raises(UserError, match=message):
+            ledger.tell("b", result)
+    assert ledger.state("b") == "open"

@@ -97,3 +97,40 @@ def test_failures_and_corrections_keep_their_history(tell, ledger):
     assert tell("id,score\na,5\nb,failed\nc,3", correct=True) == 3
     assert (scores(ledger), ledger.ids("failed")) == ({"a": 5, "c": 3}, ["b"])
     assert ledger._column("SELECT score FROM events WHERE id = 'a'") == [1, 5]
+
+
+def components(ledger):
+    return {name: ledger.rewards(name) for name in ledger.ids("done")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,file,score:Speed,score:wear\na,x,1.5,2\nb,x,3,\nc,x,,\n",
+        "ID;SCORE : WEAR;note;Score: speed\nB;failed;;3\nA;2;ok;1,5\n",
+        "id,score:speed,score:wear\na,1.5,\nb,3,\na,,2\n",
+    ],
+)
+def test_a_sheet_of_components(tell, ledger, text):
+    tell(text, components=["Speed", "wear"])
+    assert components(ledger) == {"a": {"Speed": 1.5, "wear": 2}, "b": {"Speed": 3, "wear": None}}
+    tell("id,score:speed,score:wear\na,7,\nb,failed,\n", components=["Speed", "wear"], correct=True)
+    assert components(ledger) == {"a": {"Speed": 7, "wear": 2}}
+
+
+@pytest.mark.parametrize(
+    ("text", "known", "message"),
+    [
+        ("id,score:sped\na,1\n", ["speed"], "takes the columns score:speed, not score:sped"),
+        ("id,score\na,1\n", ["speed"], "not score"),
+        ("id,score,score:speed\na,1,2\n", [], "not both"),
+        ("id,score:a,score:A\na,1,2\n", [], "two score columns"),
+        ("id,score:a,score:b\na,1,5,2\n", [], "decimal comma"),
+        ("id,file,score:a,score:b\na,1,2\n", [], "lacks a cell"),
+        ("id,score:a,score:b\na,1,2\nid,score:b,score:a\nb,1,2\n", [], "second header"),
+    ],
+)
+def test_a_doubtful_sheet_of_components_records_nothing(tell, ledger, text, known, message):
+    with pytest.raises(UserError, match=message):
+        tell(text, components=known)
+    assert not components(ledger)

@@ -1,0 +1,148 @@
+"""How near each way of choosing episodes comes to the fully paid gradient: docs/gradients.md.
+
+    python experiments/gradients.py error learning
+
+`error` trains a run, and at some checkpoints lets each rule choose from the same fresh batches.
+`learning` trains with and without the gradient-aware kernel.
+"""
+
+from collections import defaultdict
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from learning import train
+from reports import print_table
+from runner import Run, parse_arguments, read, run_missing
+from torch import Tensor
+
+import gp_rl
+from gp_rl.envs.rollout import roll_out
+from gp_rl.pg.batch import Batch, make_batch
+from gp_rl.pg.estimators import Payments
+from gp_rl.pg.losses import ALGORITHMS, Objective, policy_loss
+from gp_rl.pg.pacing import Allowance
+from gp_rl.pg.paper import Full
+from gp_rl.quadrature import Rule
+
+TASKS = {"HalfCheetah-v4": 250, "Hopper-v4": 250}  # with their horizons
+METHODS = {"kq-return": {}, "kq-reward": {}, "posterior": {"feedback": "episode", "budget": 24}}
+CHECKPOINTS, BATCHES, ITERATIONS = (3, 15, 30), 5, 50
+PAID = {"kq-return": 8, "kq-reward": 8, "posterior": 4}
+RULES: dict[str, dict[str, Any]] = {
+    "random": {"selector": "random", "gradient_aware": False},
+    "scalar": {"gradient_aware": False},
+    "gradient-aware": {"gradient_aware": True},
+}
+SEEDS = {"error": range(3), "learning": range(5)}
+
+
+def gradient(trainer: gp_rl.Trainer, objective: Objective) -> Tensor:
+    """That of the update's first step, were it taken on the whole batch."""
+    loss = policy_loss(trainer.policy, objective, ALGORITHMS["vpg"], trainer.learning)
+    with torch.enable_grad():
+        value = loss(torch.arange(len(objective.states)))
+    parts = torch.autograd.grad(value, list(trainer.policy.parameters()))
+    return torch.cat([part.flatten() for part in parts])
+
+
+def pay(batch: Batch, rule: Rule, results: list[np.ndarray]) -> Payments:
+    chosen = rule.indices.tolist()
+    return Payments(batch, rule, list(map(str, chosen)), [results[index] for index in chosen])
+
+
+def fully_paid(trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray]) -> Objective:
+    estimator, critic = trainer.estimator, trainer.agent.critic
+    if trainer.plan.method != "posterior":
+        full = Full(estimator.context)
+        everyone = full.choose(batch, Allowance(len(batch)), 0)
+        return full.objective(batch, pay(batch, everyone, rewards), critic)
+    # The critic has learnt the model's rewards, which have their own unit and level.
+    twin = deepcopy(estimator)
+    twin.choose(batch, Allowance(0), 0)
+    level = twin.forecast.step_rewards().mean() * twin.forecast.scores.scale
+    true = torch.from_numpy(np.hstack(rewards))
+    return twin.objective(batch, (true - true.mean() + level) / twin.unit, critic)
+
+
+def partly_paid(
+    trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray], rule: str, seed: int
+) -> Objective:
+    twin, critic = deepcopy(trainer.estimator), trainer.agent.critic
+    surrogate = replace(trainer.surrogate, **RULES[rule])
+    twin.context = replace(twin.context, surrogate=surrogate)
+    getattr(twin, "chooser", twin).selector = surrogate.selector
+    chosen = twin.choose(batch, Allowance(PAID[trainer.plan.method]), seed)
+    if trainer.plan.feedback == "episode":
+        rewards = [np.asarray(steps.sum()) for steps in rewards]
+    return twin.learn(batch, pay(batch, chosen, rewards), critic, np.random.default_rng(seed))[0]
+
+
+@torch.no_grad()
+def measure(arm: str, settings: dict[str, Any], seed: int) -> Run:
+    trainer = gp_rl.Trainer(**settings, gradient_aware=False, seed=seed, device="cpu")
+    rng, rows = np.random.default_rng(seed), []
+    for checkpoint in CHECKPOINTS:
+        trainer.learn(checkpoint - len(trainer.metrics))
+        for _ in range(BATCHES):
+            seeds, act = rng.integers(2**31, size=64).tolist(), partial(trainer.policy.act, rng=rng)
+            ids = list(map(str, seeds))
+            episodes, rewards = roll_out(trainer.simulator, act, ids, seeds, settings["horizon"])
+            batch = make_batch(episodes, trainer.policy)
+            true = gradient(trainer, fully_paid(trainer, batch, rewards))
+            for rule in RULES:
+                estimate = gradient(trainer, partly_paid(trainer, batch, rewards, rule, seeds[0]))
+                error = (estimate - true).square().sum() / true.square().sum()
+                cosine = torch.cosine_similarity(estimate, true, 0)
+                rows.append([checkpoint, rule, round(error.item(), 4), round(cosine.item(), 4)])
+    return {"arm": arm, "seed": seed, "rows": rows}
+
+
+def print_errors(runs: list[Run]) -> None:
+    """The mean relative squared error, with the range of the seeds' means, and the cosine."""
+    cells = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for checkpoint, rule, *values in run["rows"]:
+            cells[run["arm"], checkpoint, rule][run["seed"]].append(values)
+    print(f"| run | iteration | {' | '.join(RULES)} |\n" + "|---" * (2 + len(RULES)) + "|")
+    for arm, checkpoint in sorted({key[:2] for key in cells}):
+        texts = []
+        for rule in RULES:
+            errors, cosines = np.mean(list(cells[arm, checkpoint, rule].values()), 1).T
+            spread = f"{errors.min():.2f} to {errors.max():.2f}"
+            texts.append(f"{errors.mean():.2f} ({spread}); {cosines.mean():.2f}")
+        print(f"| {arm} | {checkpoint} | {' | '.join(texts)} |")
+
+
+ARMS = {
+    f"{env}: {method}": {
+        "env": env,
+        "horizon": horizon,
+        "method": method,
+        "planned_iterations": ITERATIONS,
+        **settings,
+    }
+    for env, horizon in TASKS.items()
+    for method, settings in METHODS.items()
+}
+LEARNING_ARMS = {
+    f"{arm}, {rule}": settings | RULES[rule]
+    for arm, settings in ARMS.items()
+    for rule in ("scalar", "gradient-aware")
+}
+
+if __name__ == "__main__":
+    arguments = parse_arguments(__doc__, SEEDS)
+    if "error" in arguments.suites:
+        run_missing("gradient-error", ARMS, SEEDS["error"], measure, arguments.workers)
+        print_errors(read("gradient-error"))
+    if "learning" in arguments.suites:
+        run_missing("gradient-learning", LEARNING_ARMS, SEEDS["learning"], train, arguments.workers)
+        tasks: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+        for run in sorted(read("gradient-learning"), key=lambda run: run["arm"]):
+            task, name = run["arm"].split(": ")
+            tasks[task][name].append(run)
+        print_table(tasks)

@@ -1,0 +1,120 @@
+"""Fitting a GP by its marginal likelihood, and judging it on values that it has not seen."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gpytorch import Module
+from gpytorch.mlls import ExactMarginalLogLikelihood
+from linear_operator.utils.errors import NanError, NotPSDError
+from torch import Tensor
+
+from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.episode_gp import EpisodeGP
+from gp_rl.gp.observations import Inputs
+from gp_rl.gp.reward_gp import RewardGP
+from gp_rl.settings import FRACTION, POSITIVE
+
+
+def fit(
+    model: RewardGP | EpisodeGP,
+    steps: int = 200,
+    minibatch: int | None = None,
+    rate: float = 0.15,
+    network_rate: float = 0.005,
+    seed: int = 0,
+) -> list[float]:
+    """Climb the marginal likelihood and the priors with Adam, and leave the model in eval mode.
+
+    Returns each step's loss for one value. If the fit fails, the model is as it was before.
+
+    Args:
+        minibatch: the rows (steps or scores) in each step's likelihood; by default all. For an
+            exact model the result is that of independent subsets, not quite the whole's.
+        rate: for GPyTorch's parameters. It falls to zero over the steps.
+        network_rate: for those of plain torch modules, such as a deep kernel's network.
+    """
+    own = {p for m in model.modules() if isinstance(m, Module) for p in m.parameters(False)}
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    rates = POSITIVE.check("network_rate", network_rate), POSITIVE.check("rate", rate)
+    optimizer = torch.optim.Adam(
+        [{"params": [p for p in trained if (p in own) == i], "lr": r} for i, r in enumerate(rates)],
+        betas=(0.9, 0.95),  # the first gradients are far larger than the later ones
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, whole_number("steps", steps))
+    if minibatch is not None and not isinstance(model, RewardGP):
+        raise UserError("only a RewardGP takes minibatches")
+    size = minibatch if minibatch is None else whole_number("minibatch", minibatch)
+    rng, before, losses = np.random.default_rng(seed), deepcopy(model.state_dict()), []
+    model.train()
+    try:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            with torch.enable_grad():
+                loss = _loss(model, size, rng)
+                if not loss.isfinite():
+                    raise NanError("the loss is not finite")
+                if loss.requires_grad:
+                    loss.backward()
+            optimizer.step()
+            schedule.step()
+            losses.append(loss.item())
+    except (NanError, NotPSDError, torch.linalg.LinAlgError) as error:
+        model.load_state_dict(before)
+        raise UserError(f"the fit failed ({error}); try check_kernel, or a lower rate") from error
+    model.eval()
+    return losses
+
+
+def _loss(model: RewardGP | EpisodeGP, size: int | None, rng: np.random.Generator) -> Tensor:
+    evidence = ExactMarginalLogLikelihood(model.likelihood, model)
+    if size is None:
+        return -evidence(model(*model.train_inputs), model.train_targets)
+    part = model.minibatch(size, rng)
+    # GPyTorch sets the priors against the minibatch, but they count once for all the data.
+    surplus = 1 / len(part.targets) - 1 / len(model.train_targets)
+    priors = (prior.log_prob(value(m)).sum() for _, m, prior, value, _ in model.named_priors())
+    return surplus * sum(priors) - evidence(model(part), part.targets)
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Held-out values, each beside its prediction with noise."""
+
+    values: Tensor
+    means: Tensor
+    deviations: Tensor
+
+    @property
+    def z_scores(self) -> Tensor:
+        return (self.values - self.means) / self.deviations
+
+    @property
+    def log_likelihood(self) -> float:
+        """The mean log density of one value."""
+        densities = -self.z_scores.square() / 2 - self.deviations.log()
+        return densities.mean().item() - math.log(2 * math.pi) / 2
+
+    @property
+    def error(self) -> float:
+        """The root of the mean squared error."""
+        return (self.values - self.means).square().mean().sqrt().item()
+
+    def coverage(self, level: float = 0.9) -> float:
+        """The share of the values in their central interval. If calibrated, about `level`."""
+        held = torch.erf(self.z_scores.abs() / math.sqrt(2)) <= FRACTION.check("level", level)
+        return held.double().mean().item()
+
+
+@torch.no_grad()
+def assess(model: RewardGP | EpisodeGP, inputs: Inputs, rewards: Any) -> Assessment:
+    """Judge the posterior on other data, given in any form that the model learns from."""
+    training = model.training
+    try:
+        values, means, variances = model.eval().held_out(inputs, rewards)
+    finally:
+        model.train(training)
+    return Assessment(values, means, variances.sqrt())

@@ -1,0 +1,1 @@
+"""Choosing which logged episodes to score, and predicting the rest."""

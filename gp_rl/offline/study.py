@@ -1,0 +1,185 @@
+"""A budget of scores, spent on a fixed set of episodes."""
+
+import warnings
+from collections.abc import Iterable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from gp_rl.episodes import Episode
+from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.components import Model, model_for
+from gp_rl.gp.forecast import INTERVAL, Forecast
+from gp_rl.gp.parts import in_groups, smooth_kernel
+from gp_rl.gp.reward_model import Recipe
+from gp_rl.gp.step_gp import checked_gp
+from gp_rl.kernels import KernelFactory
+from gp_rl.networks import seeded
+from gp_rl.offline.logs import Log
+from gp_rl.pg.config import Surrogate
+from gp_rl.quadrature.variance import reduce_variance
+from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.combining import Combination, Combiner
+from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.episode_files import to_bytes
+from gp_rl.rewards.ledger import DONE, OPEN, Ledger
+from gp_rl.rewards.scoring import Scorer
+from gp_rl.runs.folder import PathLike
+from gp_rl.settings import refuse_unknown
+
+ROUND, ROUND_GROWTH = 4, 0.25  # a round asks for this many, or this share of those so far
+REFERENCE_EPISODES = 256
+REFITS = 3  # of the kernel and the variances, since the model starts afresh each round
+GROUP_STEPS = 2**14  # times the draws, in memory at a time
+
+
+class Estimate(NamedTuple):
+    """A posterior mean, and the ends of its 90% interval."""
+
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Prediction(NamedTuple):
+    """In the order of the episodes. A score's interval includes the scorer's noise."""
+
+    ids: list[str]
+    paid: np.ndarray  # (N,): whether the episode has a result
+    scores: Estimate  # each (N,)
+    steps: list[Estimate] | None  # each (T,)
+
+
+class OfflineStudy:
+    """Chooses which logged episodes to score, and predicts the scores and rewards of all.
+
+    Args:
+        data: a Minari data set, or episodes: pairs (observations (T + 1, ...), actions (T, ...)),
+            or dicts or objects with those two names. Their own rewards are never read.
+        budget: the most episodes that are asked for.
+        kernel, combine: as for `Trainer`.
+        out: a ledger file. A study of the same data goes on from what is in it.
+    """
+
+    def __init__(
+        self,
+        data: Iterable[Any],
+        budget: int,
+        kernel: KernelFactory | str | None = None,
+        combine: Combination | None = None,
+        seed: int = 0,
+        out: PathLike | None = None,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+    ) -> None:
+        self._log = log = Log(data, observation_space, action_space)
+        self.episodes, self.combiner = log.episodes, Combiner(combine)
+        self.budget = min(whole_number("budget", budget), len(self.episodes))
+        self.seed = whole_number("seed", seed, minimum=0)
+        self._index = {episode.id: index for index, episode in enumerate(self.episodes)}
+        factory = (lambda c: smooth_kernel(len(c))) if kernel is None else kernel
+        with seeded(seed):
+            self._kernel = checked_gp(factory, log.columns, torch.device("cpu")).covar_module
+        self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
+        self._fitted: tuple[dict[str, int], Model] | None = None
+
+    def _open(self, path: Path) -> Ledger:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Ledger.in_memory().copy_to(path)
+        ledger = Ledger.open(path)
+        for name in ledger.requested():
+            own = name in self._index and to_bytes(self.episodes[self._index[name]])
+            if own != to_bytes(ledger.episode(name)):
+                raise UserError(f"{path} belongs to other data: its episode {name} differs")
+        return ledger
+
+    def ask(self, count: int | None = None) -> list[Episode]:
+        """The episodes that wait for scores. If none do, up to `count` new ones; by default a
+        few, so that each round can build on the last. None once the budget is spent."""
+        if not self.ledger.ids(OPEN):
+            usual = max(ROUND, int(ROUND_GROWTH * len(self.ledger)))
+            wanted = usual if count is None else whole_number("count", count)
+            if (count := min(wanted, self.budget - len(self.ledger))) > 0:
+                chosen = (self.episodes[index] for index in self._choose(count))
+                self.ledger.request(chosen, self.ledger.last_iteration() + 1)
+        return self.ledger.open_requests()
+
+    def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
+        """As `Trainer.tell`."""
+        if failure := self.ledger.take(episode_id, score, correct, self.combiner.check):
+            warnings.warn(f"recorded as failed: {failure}", stacklevel=2)
+
+    def score(self, reward: RewardFunction, **scoring: Any) -> Self:
+        """Spend the budget on `reward(episode)`. It takes `Trainer`'s `workers` and the like."""
+        refuse_unknown(scoring, (Scoring,), "train")
+        scorer = Scorer(reward, Scoring(**scoring), None, takes_late=True)
+        try:
+            while self.ask():
+                scorer.pay(self.ledger)
+        finally:
+            scorer.close()
+        return self
+
+    @torch.no_grad()
+    def _choose(self, count: int) -> list[int]:
+        """Those that most lower the total variance of all episodes' scores."""
+        forecast = self._model().forecast(self._log.steps)
+        asked = {self._index[name] for name in self.ledger.requested()}
+        free = [index for index in range(len(self.episodes)) if index not in asked]
+        root, noise = forecast.root, forecast.noise.quantile(0.5, dim=1)
+        picks = reduce_variance(root, root[free], noise[free], count)
+        return sorted(free[pick] for pick in picks)
+
+    def _model(self) -> Model:
+        """Fitted from the start to what the ledger holds, so that stopping changes nothing."""
+        revisions = self.ledger.revisions()
+        if self._fitted and self._fitted[0] == revisions:
+            return self._fitted[1]
+        steps, names = self._log.steps, self.ledger.component_names()
+        order = np.random.default_rng(self.seed).permutation(len(steps))
+        reference = [steps[index] for index in order[:REFERENCE_EPISODES]]
+        kernel = deepcopy(self._kernel)
+        recipe = Recipe(self._log.columns, kernel, Surrogate.rank, Surrogate.kernel_rate)
+        model: Model = recipe.fresh(reference, self.seed)
+        if revisions:
+            paid = [steps[self._index[name]] for name in revisions]
+            told: list[Any] = [
+                self.combiner.in_full(i, self.ledger.rewards(i), names) for i in revisions
+            ]
+            model = model_for(told, model, recipe, self.combiner)
+            model.learn(paid, told, reference, self.seed)
+            for refit in range(REFITS):
+                model.learn([], [], reference, self.seed + refit + 1, refit=True)
+        self._fitted = revisions, model
+        return model
+
+    @torch.no_grad()
+    def predict(self, steps: bool = True) -> Prediction:
+        """Every episode's score and, unless `steps` is false, its reward for each step."""
+        if not (done := set(self.ledger.ids(DONE))):
+            raise UserError("no episode has a score yet")
+        model, rng = self._model(), np.random.default_rng(self.seed)
+        scores, rewards = [], []
+        for group in in_groups(self._log.steps, GROUP_STEPS * len(self._log.columns)):
+            forecast = model.forecast(group)
+            scores += [forecast.in_user_unit(forecast.score(i, rng)) for i in range(len(group))]
+            rewards += _step_estimates(forecast) if steps else []
+        ids = list(self._index)
+        paid = np.array([name in done for name in ids])
+        return Prediction(ids, paid, Estimate(*np.array(scores).T), rewards if steps else None)
+
+    def close(self) -> None:
+        self.ledger.close()
+
+
+def _step_estimates(forecast: Forecast) -> list[Estimate]:
+    mean = forecast.adding_up(forecast.step_rewards()[:, None], forecast.mean[:, None])
+    draws: Tensor = forecast.adding_up(torch.cat(list(forecast.step_draws()), 1), forecast.draws)
+    table = np.vstack([mean.numpy().T, np.quantile(draws.numpy(), INTERVAL, axis=1)])
+    return [Estimate(*part) for part in np.split(table, forecast.lengths.cumsum(0)[:-1], 1)]

@@ -1,0 +1,84 @@
+"""From a reward's named components to the one reward that is maximised."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gp_rl.errors import UserError, blame
+from gp_rl.gp.scores import Result
+from gp_rl.naming import function_of
+from gp_rl.rewards.results import checked_name, checked_values
+from gp_rl.settings import REAL
+
+Combination = Mapping[str, float] | Callable[[dict[str, Any]], Any] | str
+
+
+def weights_in(combination: Combination | None) -> dict[str, float]:
+    """Those of a mapping or of text like "speed=1,energy=-0.1". Empty for anything else."""
+    if isinstance(combination, str) and "=" in combination:
+        pairs = [part.rpartition("=")[::2] for part in combination.split(",")]
+        with blame(f"cannot read the weights {combination!r} as NAME=NUMBER,NAME=NUMBER"):
+            combination = {name.strip(): float(number) for name, number in pairs}
+        if len(combination) < len(pairs):
+            raise UserError("combine gives a component two weights")
+    if not isinstance(combination, Mapping):
+        return {}
+    weights = {
+        checked_name(n): REAL.check(f"the weight of {n!r}", w) for n, w in combination.items()
+    }
+    if not any(weights.values()):
+        raise UserError("combine needs at least one weight that is not 0")
+    return weights
+
+
+class Combiner:
+    """By weights or by a function; without either, components are added up."""
+
+    def __init__(self, combination: Combination | None = None) -> None:
+        self.weights, self._given = weights_in(combination), combination is not None
+        by_function = self._given and not self.weights
+        self._function = function_of("combine function", combination) if by_function else None
+        self.linear = not by_function
+
+    def check(self, episode_id: str, result: Result) -> None:
+        if not isinstance(result, dict):
+            if self._given:
+                raise UserError(f"the run combines components, but episode {episode_id} has none")
+        elif unknown := [name for name in result if self.weights and name not in self.weights]:
+            raise UserError(
+                f"episode {episode_id} has the component {unknown[0]!r}, but combine has weights "
+                f"only for {list(self.weights)}; give it one, which may be 0"
+            )
+
+    def in_full(self, episode_id: str, result: Result, names: Iterable[str] = ()) -> Result:
+        """`result`, with None for each of `names` and of the weighted components that it lacks."""
+        self.check(episode_id, result)
+        if not isinstance(result, dict):
+            return result
+        return {name: result.get(name) for name in sorted({*(self.weights or names), *result})}
+
+    def missing(self, result: Result) -> list[str]:
+        """The components that the combination needs, and that are None."""
+        parts = result if isinstance(result, dict) else {}
+        return [name for name, part in parts.items() if part is None and self.weights.get(name, 1)]
+
+    def __call__(self, result: Any, steps: int) -> np.ndarray:
+        """A score of shape () or a reward for each step, from a result with nothing missing."""
+        if not isinstance(result, dict):
+            return result
+        if self._function:
+            # Copies, since the function may work in place.
+            parts = {
+                name: part.copy() if part.ndim else float(part) for name, part in result.items()
+            }
+            with blame("the combine function failed"):
+                combined = self._function(parts)
+            try:
+                return checked_values("its result", steps, combined)
+            except UserError as error:
+                raise UserError(f"the combine function failed: {error}") from error
+        weights = {name: self.weights.get(name, 1.0) for name in result}
+        terms = [weight * result[name] for name, weight in weights.items() if weight]
+        by_step = all(term.ndim for term in terms)
+        return np.asarray(sum(term if by_step else term.sum() for term in terms))

@@ -1,0 +1,241 @@
+import gpytorch
+import numpy as np
+import pytest
+import torch
+from gpytorch.kernels import LCMKernel, MaternKernel, MultitaskKernel, RBFKernel, ScaleKernel
+from gpytorch.likelihoods import GaussianLikelihood
+from gpytorch.means import ZeroMean
+from gpytorch.mlls import ExactMarginalLogLikelihood
+from scipy import stats
+
+from gp_rl import DeepKernel, RewardGP, UserError, assess, fit
+from tests.gp.test_episode_gp import mixed_model
+from tests.gp.walks import walks
+
+
+def evidence(model):
+    mll = ExactMarginalLogLikelihood(model.likelihood, model.train())
+    return mll(model(*model.train_inputs), model.train_targets) * len(model.train_targets)
+
+
+def dense_posterior(gram, rows, targets, noise, asked):
+    """`rows` and `asked` are the linear maps from all values to those seen and those wanted."""
+    seen = rows @ gram @ rows.mT + noise.diag()
+    gain = asked @ gram @ rows.mT @ seen.inverse()
+    density = stats.multivariate_normal(cov=seen.detach().cpu()).logpdf(targets.cpu())
+    return density, gain @ targets, (asked - gain @ rows) @ gram @ asked.mT
+
+
+def assert_matches(model, inputs, expected, tolerance=1e-7):
+    found = evidence(model).item(), (output := model.eval()(inputs)).mean.flatten()
+    found = *found, output.covariance_matrix
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance, check_dtype=False)
+
+
+@pytest.mark.parametrize("inducing", [False, True])
+def test_scores_and_steps_together_match_a_dense_gp(inducing, device):
+    episodes = [torch.randn(t, 2).double().to(device) for t in (3, 4, 1, 2, 5)]
+    points, kernel = torch.cat(episodes), ScaleKernel(MaternKernel()).double().to(device)
+    rewards = [1.5, [0.1, -0.2, 0.3, 0.9], -1.0]
+    model = RewardGP(
+        episodes[:3], rewards, kernel, ZeroMean(), None, points if inducing else None, 0.9
+    )
+    model.likelihood.step_noise, model.likelihood.score_noise = 0.2, 0.05
+
+    sums = torch.block_diag(*(0.9 ** torch.arange(len(e)).double() for e in episodes)).to(device)
+    rows = torch.cat([sums[:1], torch.eye(15).to(sums)[3:8]])
+    noise = 0.2 * rows.square().sum(1) + rows.new_tensor([0.05, 0, 0, 0, 0, 0])
+    given = kernel(points).to_dense(), rows, rows.new_tensor(np.hstack(rewards)), noise
+    assert_matches(model, episodes[3:], dense_posterior(*given, sums[3:]), 1e-5)
+    assert_matches(model, points, dense_posterior(*given, torch.eye(15).to(sums)), 1e-5)
+    added = model.likelihood(model(episodes[3:])).variance - model(episodes[3:]).variance
+    torch.testing.assert_close(added, 0.2 * sums[3:].square().sum(1) + 0.05)
+
+
+@pytest.mark.parametrize("count", [800, 801])
+def test_the_usual_loop_is_exact_past_gpytorchs_limit(count):
+    points, kernel = torch.randn(count, 2).double(), RBFKernel().double()
+    model = RewardGP(points, points[:, 0].sin(), kernel, ZeroMean())
+    model.likelihood.step_noise = 0.01
+    rows, noise = torch.eye(count).double(), torch.full((count,), 0.01).double()
+    expected = dense_posterior(kernel(points).to_dense(), rows, points[:, 0].sin(), noise, rows[:5])
+    assert_matches(model, points[:5], expected, 1e-6)
+    assert model.train()(points).mean.shape == (count,)
+
+
+def test_the_inducing_point_bound_is_gpytorchs_own():
+    points, inducing, kernel = torch.randn(600, 2).double(), torch.randn(9, 2).double(), RBFKernel()
+    values, likelihood = points[:, 0].sin(), GaussianLikelihood()
+    ours = RewardGP(points, values, kernel, ZeroMean(), likelihood, inducing)
+
+    class Sparse(gpytorch.models.ExactGP):
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], self.covar_module(x))
+
+    theirs = Sparse(points, values, likelihood)
+    theirs.covar_module = gpytorch.kernels.InducingPointKernel(kernel, inducing, likelihood)
+    found, expected = (
+        [v, *torch.autograd.grad(v, kernel.raw_lengthscale)] for v in map(evidence, (ours, theirs))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: RBFKernel(),
+        lambda: MultitaskKernel(RBFKernel(), 2),
+        lambda: LCMKernel([RBFKernel(), MaternKernel()], 2),
+    ],
+)
+@pytest.mark.parametrize("inducing", [False, True])
+def test_components_with_gaps_and_unlike_noises_match_a_dense_gp(make, inducing, device):
+    episodes = [torch.randn(t, 2).double().to(device) for t in (2, 3, 2, 4)]
+    rewards = [{"a": 1.0, "b": -2.0}, {"b": [0.5, None, 0.7], "a": 0.3}, {"a": 2.0, "b": np.nan}]
+    points = torch.cat(episodes)
+    model = RewardGP(episodes[:3], rewards, make(), ZeroMean(), None, points if inducing else None)
+    model.likelihood.step_noise = points.new_tensor([0.01, 100.0])
+    model.likelihood.score_noise = 0.5
+
+    sums = torch.block_diag(*(torch.ones(len(e)) for e in episodes)).to(points)
+    scores, steps = sums.kron(torch.eye(2).to(sums)), torch.eye(22).to(sums)
+    rows = torch.stack([*scores[:3], steps[5], steps[9], scores[4]])
+    targets = rows.new_tensor([1.0, -2.0, 0.3, 0.5, 0.7, 2.0])
+    noise = rows.new_tensor([0.52, 200.5, 0.53, 100, 100, 0.52])
+    gram = model.covar_module(points).to_dense()
+    assert model.names == ["a", "b"]
+    assert_matches(model, episodes, dense_posterior(gram, rows, targets, noise, scores), 1e-5)
+    assert model.likelihood(model(episodes)).variance.shape == (4, 2)
+
+
+def test_a_prediction_follows_a_changed_lengthscale():
+    points = torch.randn(20, 1)
+    used, fresh = (RewardGP(points, points.sin(), RBFKernel()).eval() for _ in "12")
+    before = used(points + 0.3).mean
+    used.covar_module.lengthscale = fresh.covar_module.lengthscale = 0.1
+    assert used(points + 0.3).mean.equal(fresh(points + 0.3).mean)
+    assert not before.allclose(used(points + 0.3).mean)
+
+
+def sampled(count, steps):
+    """Episodes, and rewards from the GP with lengthscale 0.7, variance 4 and noise 0.09."""
+    episodes = 7 * torch.rand(count, 1, 2).double() + 0.3 * torch.randn(count, steps, 2).cumsum(1)
+    waves, phases = torch.randn(2, 4000).double() / 0.7, 2 * np.pi * torch.rand(4000)
+    rewards = (episodes @ waves + phases).cos() @ torch.randn(4000).double() * (8 / 4000) ** 0.5
+    return episodes, 5 + rewards + 0.3 * torch.randn(count, steps)
+
+
+@pytest.mark.parametrize(
+    ("summed", "model_options", "fit_options"),
+    [
+        (False, {}, {}),
+        (False, {}, {"minibatch": 200}),
+        (False, {"inducing": 200}, {}),
+        (True, {}, {}),
+        (True, {}, {"minibatch": 200}),
+        (True, {"inducing": 200}, {}),
+    ],
+)
+def test_known_hyperparameters_are_recovered_and_predictions_are_calibrated(
+    summed, model_options, fit_options
+):
+    episodes, rewards = sampled(900, 3)
+    rewards, count = (rewards.sum(1), 300) if summed else (rewards, 130)
+    model = RewardGP(episodes[:count], rewards[:count], **model_options)
+    losses = fit(model, steps=100, **fit_options)
+    assert losses[-1] < losses[0]
+    kernel, likelihood = model.covar_module, model.likelihood
+    np.testing.assert_allclose(kernel.base_kernel.lengthscale.detach(), 0.7, rtol=0.2)
+    assert kernel.outputscale.item() == pytest.approx(4, rel=0.45)
+    # Sums of one length cannot tell the two noises apart.
+    noise = likelihood.step_noise + summed * likelihood.score_noise / 3
+    assert noise.item() == pytest.approx(0.09, rel=0.5)
+    assert assess(model, episodes[count:], rewards[count:]).coverage() == pytest.approx(
+        0.9, abs=0.06
+    )
+
+
+def test_a_fit_does_not_depend_on_the_units():
+    episodes, rewards = sampled(30, 3)
+    results = []
+    for stretch, scale in ((1.0, 1.0), (1e3, 1e-6)):
+        fit(model := RewardGP(stretch * (episodes + 50), scale * rewards.sum(1)), 20)
+        results.append(model(stretch * (episodes + 50.2)).mean / scale)
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("minibatch", [None, 10])
+def test_priors_count_once_for_all_the_data(minibatch):
+    points, prior = torch.randn(40, 1), gpytorch.priors.LogNormalPrior(2.0, 0.1)
+    plain, held = (RewardGP(points, points.sin(), RBFKernel()) for _ in "12")
+    held.covar_module.register_prior("prior", prior, "lengthscale")
+    expected = -prior.log_prob(held.covar_module.lengthscale).item() / 40
+    assert fit(held, 1, minibatch)[0] - fit(plain, 1, minibatch)[0] == pytest.approx(expected)
+
+
+def test_a_deep_kernel_and_a_mean_network_train_at_their_own_rate():
+    points, mean = torch.randn(30, 3), torch.nn.Linear(3, 1)
+    model = RewardGP(points, points[:, 0], DeepKernel(3), mean)
+    before = {name: value.clone() for name, value in model.named_parameters()}
+    fit(model, 1, rate=0.1, network_rate=0.001)
+    moved = {name: (p - before[name]).abs().max().item() for name, p in model.named_parameters()}
+    assert moved["mean_module.weight"] == pytest.approx(0.001, rel=0.01)
+    assert moved["covar_module.network.4.weight"] == pytest.approx(0.001, rel=0.01)
+    assert moved["likelihood.raw_step_noise"] == pytest.approx(0.1, rel=0.01)
+
+
+def test_a_failed_fit_leaves_the_model_as_it_was():
+    points = torch.randn(20, 1)
+    model = RewardGP(points, points.sin())
+    with pytest.raises(UserError, match="the fit failed"):
+        fit(model, rate=1e4)
+    assert evidence(model).equal(evidence(RewardGP(points, points.sin())))
+
+
+@pytest.mark.parametrize("make", [mixed_model, lambda: RewardGP(walks(5), [1, 2, 0, 4, 3])])
+def test_an_assessment_is_the_normal_density_of_each_value(make):
+    model, episodes, scores = make(), walks(50, seed=3), np.linspace(-30, 30, 50)
+    found = assess(model, episodes, scores)
+    assert model.training
+    with torch.no_grad():
+        predicted = model.likelihood(model.eval()(episodes), episodes)
+    normal = stats.norm(predicted.mean, predicted.stddev)
+    low, high = normal.interval(0.8)
+    assert found.log_likelihood == pytest.approx(normal.logpdf(scores).mean())
+    assert found.coverage(0.8) == np.mean((low < scores) & (scores < high))
+
+
+def test_equal_episodes_and_equal_scores_give_a_finite_fit():
+    for inducing in (None, 4):
+        fit(model := RewardGP([torch.ones(3, 2)] * 8, [6.0] * 8, inducing=inducing), 10)
+        torch.testing.assert_close(model(torch.ones(1, 2)).mean.item(), 2.0, atol=1e-4, rtol=0)
+
+
+EPISODES = [torch.zeros(3, 2), torch.ones(2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((EPISODES, [1.0]), "2 inputs need as many"),
+        ((EPISODES, [1.0, [1, 2, 3]]), "episode 1 needs 1 or 2"),
+        ((EPISODES, [1.0, None]), "NaN"),
+        ((EPISODES, [1.0, "high"]), "must hold numbers"),
+        ((EPISODES, [1.0, {"a": 1}]), "either all"),
+        ((EPISODES, [{"a": 1, "b": None}] * 2), "'b' has no value"),
+        ((EPISODES, [1, 2], MultitaskKernel(RBFKernel(), 3)), "3 outputs"),
+        (([torch.zeros(3, 2), torch.zeros(3, 1)], [1, 2]), "the same D"),
+        ((torch.zeros(4, 2), torch.zeros(4, 2)), "give components in a dict"),
+        (([], []), "at least one"),
+    ],
+)
+def test_bad_data_is_named(arguments, message):
+    with pytest.raises(UserError, match=message):
+        RewardGP(*arguments)
+
+
+def test_too_much_for_an_exact_fit_is_refused_but_minibatches_work():
+    points = torch.randn(10_001, 1)
+    with pytest.raises(UserError, match="inducing points"):
+        fit(RewardGP(points, points))
+    assert np.isfinite(fit(RewardGP(points, points), 2, minibatch=20)).all()
