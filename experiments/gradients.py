@@ -21,6 +21,7 @@ from torch import Tensor
 
 import gp_rl
 from gp_rl.envs.rollout import roll_out
+from gp_rl.pg.acting import Actor
 from gp_rl.pg.batch import Batch, make_batch
 from gp_rl.pg.estimators import Payments
 from gp_rl.pg.losses import ALGORITHMS, Objective, policy_loss
@@ -88,7 +89,10 @@ def measure(arm: str, settings: dict[str, Any], seed: int) -> Run:
     for checkpoint in CHECKPOINTS:
         trainer.learn(checkpoint - len(trainer.metrics))
         for _ in range(BATCHES):
-            seeds, act = rng.integers(2**31, size=64).tolist(), partial(trainer.policy.act, rng=rng)
+            seeds, act = (
+                rng.integers(2**31, size=64).tolist(),
+                partial(Actor(trainer.policy), rng=rng),
+            )
             ids = list(map(str, seeds))
             episodes, rewards = roll_out(trainer.simulator, act, ids, seeds, settings["horizon"])
             batch = make_batch(episodes, trainer.policy)

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gp_rl.descent import Descent
 from gp_rl.gp.features import Standardiser
-from gp_rl.networks import Descent, mlp
+from gp_rl.networks import mlp
 from gp_rl.pg.advantages import Critic, clock, estimate_advantages
 from gp_rl.pg.batch import Batch, transitions
 from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective

@@ -25,6 +25,8 @@ def look_up(what: str, name: str, table: Mapping[str, T]) -> T:
 
 
 def whole_number(what: str, value: Any, minimum: int = 1) -> int:
+    if type(value) is int and value >= minimum:
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise UserError(f"{what} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)

@@ -1,8 +1,7 @@
-"""Small networks, and the minibatch loop that trains everything with parameters."""
+"""Small networks, and the minibatches that they learn from."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -11,9 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gp_rl.errors import UserError
+CHUNK = 2048
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU}
+
+class _Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        result = torch.from_numpy(np.tanh(values.detach().numpy()))
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(upstream, *ctx.saved_tensors)
+
+
+class Tanh(nn.Tanh):
+    """By NumPy on a CPU. Torch's comes from MKL, which is ten times slower on AMD's processors."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return _Tanh.apply(values) if values.is_cpu else values.tanh()
+
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": Tanh, "relu": nn.ReLU}
 
 
 def mlp(
@@ -26,6 +45,11 @@ def mlp(
             nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else math.sqrt(2))
             nn.init.zeros_(layer.bias)
     return nn.Sequential(*(m for layer in layers[:-1] for m in (layer, activation())), layers[-1])
+
+
+def in_chunks(network: nn.Module, inputs: Tensor) -> Tensor:
+    """On a CPU, so many rows at a time that the hidden layers stay in the cache."""
+    return torch.cat(list(map(network, inputs.split(CHUNK)))) if inputs.is_cpu else network(inputs)
 
 
 @contextmanager
@@ -43,51 +67,3 @@ def minibatches(
     for _ in range(epochs):
         order = torch.as_tensor(rng.permutation(count), device=device)
         yield from order.tensor_split(math.ceil(count / size))
-
-
-class Descent:
-    """Adam on a module's parameters, with the gradient's norm clipped.
-
-    Parameters in `own_rates` have that rate in place of `rate`.
-    """
-
-    def __init__(
-        self,
-        module: nn.Module,
-        rate: float,
-        max_gradient_norm: float,
-        own_rates: Mapping[nn.Parameter, float] | None = None,
-    ) -> None:
-        self.module, self.parameters = module, list(module.parameters())
-        self.max_gradient_norm = max_gradient_norm
-        by_rate = defaultdict(list)
-        for parameter in self.parameters:
-            by_rate[(own_rates or {}).get(parameter, rate)].append(parameter)
-        self.rates = list(by_rate)
-        self.optimizer = torch.optim.Adam([{"params": p} for p in by_rate.values()], fused=True)
-
-    def snapshot(self) -> dict[str, Any]:
-        return {"module": self.module.state_dict(), "optimizer": self.optimizer.state_dict()}
-
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        self.module.load_state_dict(snapshot["module"])
-        self.optimizer.load_state_dict(snapshot["optimizer"])
-
-    def run(
-        self, loss: Callable[[Tensor], Tensor], parts: Iterable[Tensor], rate_factor: float = 1.0
-    ) -> float:
-        """Take one step on `loss(rows)` for each part, and return the mean loss."""
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * rate_factor
-        losses = []
-        with torch.enable_grad():
-            for rows in parts:
-                self.optimizer.zero_grad()
-                value = loss(rows)
-                value.backward()
-                nn.utils.clip_grad_norm_(self.parameters, self.max_gradient_norm, foreach=True)
-                self.optimizer.step()
-                losses.append(value.detach())
-        if not all(parameter.isfinite().all() for parameter in self.parameters):
-            raise UserError("training diverged to NaN: a rate or the rewards may be too large")
-        return float(torch.stack(losses).mean())

@@ -46,14 +46,16 @@ def resume(
     config = RunFolder(run).config()
     if more is not None:
         whole_number("--more", more)
-    if config.get("command") != "reps":
-        device = device or RunFolder(run).config_of("train")["settings"].get("device", "auto")
-        with closing(Trainer.load(run, kernel=kernel, device=str(device), **given)) as trainer:
+    command = "reps" if config.get("command") == "reps" else "train"
+    device = device or str(RunFolder(run).config_of(command)["settings"].get("device", "auto"))
+    if command == "train":
+        with closing(Trainer.load(run, kernel=kernel, device=device, **given)) as trainer:
             _go_on(trainer, run, more)
     elif any(value is not None for value in given.values()):
         raise UserError("REPS takes the environment's own reward, and calls no function")
     else:
-        _go_on_with_reps(_learner_of(config).load(run, kernel=kernel, resume=True), run, more)
+        learner = _learner_of(config).load(run, kernel=kernel, resume=True, device=device)
+        _go_on_with_reps(learner, run, more)
 
 
 def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:

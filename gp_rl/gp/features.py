@@ -4,16 +4,19 @@ import math
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 
+import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from gp_rl.gp import curves
 from gp_rl.gp.regressor import unit
 from gp_rl.kernels.inducing import choose_pivots, draw_candidates, whiten
 from gp_rl.operators import episode_covariance
 
 CHUNK_VALUES = 2**19  # features made at a time, so that they stay in the cache
 GPU_CHUNK_VALUES = 2**25
+COMPILED_VALUES, COMPILED_COLUMNS = 2**17, 2  # less work is not worth compiling; more, a product
 LIMIT = 30.0  # standard deviations; an input that was all but constant must not explode later
 WARP = 2.5  # standard deviations; the curves' resolution halves here
 BEND = 0.6  # the prior size of a square or a curve, against a line's
@@ -32,7 +35,7 @@ class Standardiser:
         self.mean, self.spread = self.mean.to(reference.dtype), self.spread.to(reference.dtype)
 
     def __call__(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) / self.spread).clamp_(-LIMIT, LIMIT).float()
+        return (values - self.mean).div_(self.spread).clamp_(-LIMIT, LIMIT).float()
 
 
 class InputFeatures:
@@ -51,8 +54,8 @@ class InputFeatures:
         amplitudes = 1 / (1 + (orders / HALF_ORDER).square())
         spreads = reference[:, : self.curved].square().double()
         spreads = (spreads - spreads.mean(0)).square().mean(0).sqrt().clamp(min=1)
-        curves = (math.sqrt(2) * amplitudes / amplitudes.norm()).repeat_interleave(self.curved)
-        self.scales = torch.cat([orders.new_ones(self.lines), BEND / spreads, BEND * curves])
+        cosines = (math.sqrt(2) * amplitudes / amplitudes.norm()).repeat_interleave(self.curved)
+        self.scales = torch.cat([orders.new_ones(self.lines), BEND / spreads, BEND * cosines])
         plain = self.lines + self.curved
         curve_groups = plain + torch.arange(self.curved, device=device).repeat(self.harmonics)
         self.groups = torch.cat([torch.arange(plain, device=device), curve_groups])
@@ -63,16 +66,18 @@ class InputFeatures:
         features = inputs.new_empty(len(self.scales), len(inputs))
         features[: self.lines] = inputs[:, : self.lines].mT
         curved = features[: self.curved]
-        squares, *curves = features[self.lines :].view(1 + self.harmonics, *curved.shape)
+        squares, *waves = features[self.lines :].view(1 + self.harmonics, *curved.shape)
         torch.mul(curved, curved, out=squares)
-        first = torch.mul(curved, (squares + WARP**2).rsqrt_(), out=curves[0])
-        curves.insert(0, first.new_ones(()))
-        for order in range(2, len(curves)):
+        first = torch.mul(curved, (squares + WARP**2).rsqrt_(), out=waves[0])
+        waves.insert(0, first.new_ones(()))
+        for order in range(2, len(waves)):
             sign = 2 if order % 2 else -2
-            torch.addcmul(
-                curves[order - 2], first, curves[order - 1], value=sign, out=curves[order]
-            )
+            torch.addcmul(waves[order - 2], first, waves[order - 1], value=sign, out=waves[order])
         return features
+
+    def _suits_compiled(self, inputs: Tensor) -> bool:
+        large = inputs.numel() >= COMPILED_VALUES and inputs.is_contiguous()
+        return inputs.is_cpu and large and self.curved > 0
 
     def _chunks(self, inputs: Tensor) -> Iterator[Tensor]:
         values = CHUNK_VALUES if inputs.is_cpu else GPU_CHUNK_VALUES
@@ -83,6 +88,10 @@ class InputFeatures:
 
     def sums(self, inputs: Tensor, lengths: list[int]) -> Tensor:
         totals = self.scales.new_zeros(len(lengths), len(self.scales))
+        if self._suits_compiled(inputs):
+            bounds = np.cumsum([0, *lengths])
+            curves.sums(inputs.numpy(), bounds, self.curved, np.float32(WARP), totals.numpy())
+            return totals * self.scales
         for total, episode in zip(totals, inputs.split(lengths), strict=True):
             for chunk in self._chunks(episode):
                 total += chunk.sum(1)
@@ -90,6 +99,11 @@ class InputFeatures:
 
     def dot(self, inputs: Tensor, weights: Tensor) -> Tensor:
         rows = (self.scales * weights.mT).float()
+        if self._suits_compiled(inputs) and len(rows) <= COMPILED_COLUMNS:
+            values = rows.new_zeros(len(rows), len(inputs))
+            for row, out in zip(rows.contiguous().numpy(), values.numpy(), strict=True):
+                curves.dot(inputs.numpy(), row, self.curved, np.float32(WARP), out)
+            return values.mT.double()
         return torch.cat([rows @ chunk for chunk in self._chunks(inputs)], 1).mT.double()
 
 

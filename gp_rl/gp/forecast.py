@@ -123,7 +123,9 @@ class SingleForecast(Forecast):
     def _credit(self, weights: Tensor, of_linked: list[Tensor]) -> Tensor:
         own, *links = self._split(weights)
         pairs = zip(links, of_linked, strict=True)
-        return sum((weight * x for weight, x in pairs), self.parts.credit(self.episodes, own))
+        return sum(
+            (weight * x for weight, x in pairs), self.parts.credit(self.episodes, own, self.design)
+        )
 
     @cached_property
     def _mean_rewards(self) -> Tensor:

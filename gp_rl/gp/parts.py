@@ -21,6 +21,7 @@ PARTS = ("sum", "mean", "last", "whole")
 LEVEL = 10.0  # prior deviation of the level, in units of the scores' spread
 PER_STEP = 3.0  # that of a constant reward for each step, against 1 for any one input's line
 LAST_SHARE = 0.5  # of the batch's variance, from which on g is paid wholly by increments
+MINOR_SHARE = 0.002  # likewise; sharing out such a part would cost more than all the rest
 REFERENCE_STEPS = 4096
 GROUP_VALUES = 2**22  # episodes are worked on in groups of about this many numbers
 SUMMARY_HARMONICS, SUMMARY_RANK = 5, 48
@@ -48,6 +49,13 @@ def sample_steps(episodes: Sequence[Tensor], count: int, rng: np.random.Generato
     share = min(count / sum(map(len, episodes)), 1.0)
     rows = (rng.permutation(len(e))[: math.ceil(share * len(e))] for e in episodes)
     return torch.cat([episode[chosen] for episode, chosen in zip(episodes, rows, strict=True)])
+
+
+def columns_of(steps: Tensor, columns: list[int]) -> Tensor:
+    """`steps[:, columns]`, and only a view if they lie side by side."""
+    if columns and columns == list(range(columns[0], columns[-1] + 1)):
+        return steps[:, columns[0] : columns[-1] + 1]
+    return steps[:, columns]
 
 
 def _increments(values: Tensor, starts: Tensor, firsts: Tensor) -> Tensor:
@@ -131,8 +139,9 @@ class Parts:
         """x, then two kinds of input that get only a line: s′ − s and ‖a‖²."""
         if steps.shape[1] > MAX_INPUTS:
             return steps
-        change = steps[:, self.next_state] - steps[:, self.state]
-        return torch.cat([steps, change, steps[:, self.action].square().sum(1, keepdim=True)], 1)
+        change = columns_of(steps, self.next_state) - columns_of(steps, self.state)
+        effort = columns_of(steps, self.action).square().sum(1, keepdim=True)
+        return torch.cat([steps, change, effort], 1)
 
     def _at_rest(self, states: Tensor) -> Tensor:
         """The step (s, mean action, s), so that the one kernel serves for states too."""
@@ -142,8 +151,11 @@ class Parts:
 
     def _summary(self, episode: Tensor) -> Tensor:
         """Each input's mean, deviation, highest and lowest value, and the length."""
-        values = episode[:, self.summarised]
-        spread, mean = torch.std_mean(values, 0, correction=0)
+        values = columns_of(episode, self.summarised)
+        # Several times faster than std_mean. From the first step, so that a constant has no spread.
+        offsets = values - values[0]
+        shift = offsets.mean(0)
+        mean, spread = values[0] + shift, offsets.sub_(shift).square_().mean(0).sqrt()
         length = values.new_tensor([len(values)])
         return torch.cat([mean, spread, values.amax(0), values.amin(0), length])
 
@@ -169,38 +181,52 @@ class Parts:
         constant = features.new_full((len(steps), 1), PER_STEP)
         return torch.cat([features, constant], 1) * self.scales[: self.step_size]
 
-    def credit(self, episodes: Sequence[Tensor], weights: Tensor) -> Tensor:
-        """A reward for every step (S, k), from `weights` (m, k).
+    def credit(self, episodes: Sequence[Tensor], weights: Tensor, design: Tensor) -> Tensor:
+        """A reward for every step (S, k), from `weights` (m, k) and the episodes' `design`.
 
         Over an episode they add up to its score, but for a constant and g(s₀), which no action
-        can change.
+        can change. A part that hardly tells the episodes apart is paid at their last step.
         """
-        lengths = [len(episode) for episode in episodes]
-        steps = torch.cat(list(episodes))
-        summed, mean, last, whole, _ = (self.scales[:, None] * weights).split(self.sizes)
-        counts = torch.tensor(lengths, device=steps.device)
-        share = 1 / counts.double().repeat_interleave(counts)[:, None]
-        firsts = counts.cumsum(0) - counts
+        steps, scaled = (
+            torch.cat(list(episodes)),
+            (self.scales[:, None] * weights).split(self.sizes),
+        )
+        counts = torch.tensor([len(episode) for episode in episodes], device=steps.device)
+        ends, firsts = counts.cumsum(0) - 1, counts.cumsum(0) - counts
+        blocks = zip(design.split(self.sizes, 1), weights.split(self.sizes), strict=True)
+        values = torch.stack([block @ own for block, own in blocks][: len(PARTS)])
+        values = values - values.mean(1, keepdim=True)
+        variances = values.square().mean(1)
+        _, has_mean, has_last, has_whole = (variances >= MINOR_SHARE * variances.sum(0)).any(1)
 
-        both = self.steps.dot(self._step_inputs(steps), torch.cat([summed[:-1], mean], 1))
-        rewards, levels = both.chunk(2, 1)
-        # Against the usual mean, a step counts by whether it raises this episode's.
-        usual = (share * levels).sum(0) / len(episodes)
-        rewards = rewards + PER_STEP * summed[-1] + share * (levels - usual)
-
-        so_far = self.whole.dot(self._prefix_summaries(episodes), whole)
-        rewards = rewards + _increments(so_far[1:], so_far[0], firsts)
-
-        states = torch.cat([steps[:, self.next_state], steps[firsts][:, self.state]])
-        reached, started = self.last.dot(states, last).split([len(steps), len(counts)])
-        ends = firsts + counts - 1
-        # g's increments are as large as g, at every step. A g that hardly matters would drown
-        # the other rewards in them, so it is paid at the last step instead.
-        own = reached[ends].var(0, correction=0)
-        others = torch.segment_reduce(rewards, "sum", lengths=counts).var(0, correction=0)
-        early = (own / (own + others) / LAST_SHARE).nan_to_num().clamp(max=1)
-        rewards[ends] += (1 - early) * (reached[ends] - reached[ends].mean(0))
-        return rewards + early * _increments(reached, started, firsts)
+        summed, mean, last, whole, _ = scaled
+        chosen = torch.cat([summed[:-1], mean], 1) if has_mean else summed[:-1]
+        rewards, levels = self.steps.dot(self._step_inputs(steps), chosen).tensor_split(
+            [len(weights.mT)], 1
+        )
+        rewards = rewards + PER_STEP * summed[-1]
+        if has_mean:
+            # Against the usual mean, a step counts by whether it raises this episode's.
+            share = 1 / counts.double().repeat_interleave(counts)[:, None]
+            rewards += share * (levels - (share * levels).sum(0) / len(episodes))
+        else:
+            rewards[ends] += values[1]
+        if has_whole:
+            so_far = self.whole.dot(self._prefix_summaries(episodes), whole)
+            rewards += _increments(so_far[1:], so_far[0], firsts)
+        else:
+            rewards[ends] += values[3]
+        early = variances.new_zeros(())
+        if has_last:
+            # g's increments are as large as g, at every step. A g that matters little would
+            # drown the other rewards in them, so it is paid partly at the last step.
+            others = torch.segment_reduce(rewards, "sum", lengths=counts).var(0, correction=0)
+            early = (variances[2] / (variances[2] + others) / LAST_SHARE).nan_to_num().clamp(max=1)
+            states = torch.cat([steps[:, self.next_state], steps[firsts][:, self.state]])
+            reached, started = self.last.dot(states, last).split([len(steps), len(counts)])
+            rewards += early * _increments(reached, started, firsts)
+        rewards[ends] += (1 - early) * values[2]
+        return rewards
 
     def _prefix_summaries(self, episodes: Sequence[Tensor]) -> Tensor:
         """(1 + S, Q): the summary to expect before any step, and then after each.
@@ -214,7 +240,7 @@ class Parts:
         variance = (spreads.square() + (means - mean).square()).mean(0)
         rows = [torch.cat([mean, variance.sqrt(), high, low, shortest])[None]]
         for episode in episodes:
-            values, length = episode[:, self.summarised], len(episode)
+            values, length = columns_of(episode, self.summarised), len(episode)
             shift = (values - mean).cumsum(0) / length
             second = variance + ((values - mean).square() - variance).cumsum(0) / length
             times = torch.ones_like(values[:, :1]).cumsum(0)

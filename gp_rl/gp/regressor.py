@@ -1,13 +1,14 @@
 """A network fitted by weighted least squares: the GP's mean, and the critic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gp_rl.networks import mlp
-
-CHUNK = 2048  # rows whose hidden layers stay in the cache
+from gp_rl.backprop import Array, ByHand
+from gp_rl.descent import NetworkLoss
+from gp_rl.networks import in_chunks, mlp
 
 
 def weighted_moments(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,12 +43,10 @@ class Regressor(nn.Module):
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
 
     def forward(self, points: Tensor) -> Tensor:
-        outputs = torch.cat([self.network(part) for part in points.split(CHUNK)])
+        outputs = in_chunks(self.network, points)
         return self.offset + self.scale * outputs[:, 0].double()
 
-    def prepare_fit(
-        self, points: Tensor, targets: Tensor, weights: Tensor
-    ) -> Callable[[Tensor], Tensor]:
+    def prepare_fit(self, points: Tensor, targets: Tensor, weights: Tensor) -> NetworkLoss:
         """Take on the scale of `targets` (n,); return the weighted squared error of some rows."""
         if self.rescale:
             self._follow(points, targets, weights)
@@ -58,7 +57,12 @@ class Regressor(nn.Module):
             errors = self.network(points.index_select(0, rows))[:, 0] - scaled[rows]
             return (weights[rows] * errors.square()).mean()
 
-        return loss
+        def head(outputs: Array, rows: Array, _: list[Array]) -> tuple[float, Array, list[Array]]:
+            errors = outputs - scaled.numpy().take(rows)
+            slopes = errors * weights.numpy().take(rows) * (2 / len(rows))
+            return float(np.vdot(errors, slopes)) / 2, slopes, []
+
+        return NetworkLoss(loss, lambda: ByHand(self.network, points, head))
 
     @torch.no_grad()
     def _follow(self, points: Tensor, targets: Tensor, weights: Tensor) -> None:

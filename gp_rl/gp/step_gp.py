@@ -1,5 +1,7 @@
 """The centred GP over steps whose kernel decides which episodes are paid for."""
 
+import math
+
 import gpytorch
 import torch
 from gpytorch.constraints import GreaterThan
@@ -9,10 +11,11 @@ from linear_operator.operators import LinearOperator
 from torch import Tensor
 
 from gp_rl.errors import blame
-from gp_rl.gp.exact import exact_solves
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.checks import refuse_faults
 from gp_rl.kernels.columns import make_kernel
+from gp_rl.kernels.inducing import whiten
+from gp_rl.kernels.pairwise import embed
 from gp_rl.operators import episode_covariance
 
 NOISE_FLOOR = 1e-5  # the paper's; GPyTorch's own is 1e-4
@@ -51,12 +54,19 @@ class StepGP(gpytorch.models.ExactGP):
         (yᵀ K⁻¹ y + log det K + n log 2π) / 2n, less the log priors that the kernel has.
         Targets (k, n) are k independent draws, and give the mean of their losses.
         """
-        points, targets = points.double(), targets.double()
         self.train()
-        self.set_train_data(points, targets, strict=False)
-        with exact_solves():
-            evidence = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)
-            return -evidence(self(points), targets).mean()
+        # Not by GPyTorch's likelihood, which takes twice as long and keeps waiting for a GPU.
+        features, amplitude, pairwise, state = embed(self.covar_module, points.double())
+        noise = self.likelihood.noise.expand(len(points)).diag()
+        covariance = amplitude**2 * pairwise(features, features, state) + noise
+        root, failed = torch.linalg.cholesky_ex(covariance)
+        draws = targets.double().reshape(-1, len(points))
+        misfit = whiten(draws, root).square().sum() / len(draws)
+        priors = (prior.log_prob(value(m)).sum() for _, m, prior, value, _ in self.named_priors())
+        total = misfit / 2 + root.diagonal().log().sum() - sum(priors)
+        return (
+            total / len(points) * torch.where(failed > 0, torch.nan, 1) + math.log(2 * math.pi) / 2
+        )
 
     def episode_covariance(
         self, points: Tensor, lengths: Tensor, weights: Tensor, rank: int | None, seed: int

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.gp.features import MAX_INPUTS, Standardiser
-from gp_rl.gp.parts import sample_steps
+from gp_rl.gp.parts import columns_of, sample_steps
 from gp_rl.kernels import Columns
 
 NEW_GROUND = 0.25  # an excess below this is the ordinary scatter of a known policy
@@ -51,7 +51,7 @@ class Support:
 
     def excess(self, steps: Tensor) -> Tensor:
         """(S,): the distance outside, in standard deviations of the scored steps."""
-        values = self.standardise(steps[:, self.boxed])
+        values = self.standardise(columns_of(steps, self.boxed))
         outside = torch.maximum(values - self.high, self.low - values).amax(1)
         parts = values[:, self.actions :].split(CHUNK)
         nearest = torch.cat([torch.cdist(part, self.anchors).amin(1) for part in parts])

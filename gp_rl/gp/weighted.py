@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+import torch
+from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dgemm
 
 from gp_rl.kernels.frozen import FrozenKernel
@@ -29,7 +30,9 @@ class ExactRegression:
         targets: np.ndarray,
         weights: np.ndarray,
         noise: float,
+        device: torch.device | str = "cpu",
     ) -> None:
+        """The cubic work is done on `device`. Predictions are the CPU's."""
         self.kernel, self.noise, self._values = kernel, noise, kernel.against(inputs)
         self.inputs, self.targets, self.weights = inputs, targets, weights
         self.shape = inputs.shape[1], targets.shape[1]
@@ -37,8 +40,10 @@ class ExactRegression:
         gram, self._roots = self._values(inputs), np.sqrt(weights)[:, None]
         scaled = self._roots * gram * self._roots.T
         scaled[np.diag_indices(len(inputs))] += noise
-        self._factor = cholesky(scaled, lower=True, overwrite_a=True)
-        self._coefficients = self._roots * cho_solve((self._factor, True), self._roots * targets)
+        matrix, right = (torch.from_numpy(x).to(device) for x in (scaled, self._roots * targets))
+        factor = torch.linalg.cholesky(matrix)
+        self._factor = factor.numpy(force=True)
+        self._coefficients = self._roots * torch.cholesky_solve(right, factor).numpy(force=True)
         errors = targets - gram @ self._coefficients
         self._residual_variance = weights @ errors**2 / weights.sum()
 

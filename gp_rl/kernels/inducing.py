@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 from scipy.linalg import cholesky
-from scipy.linalg.lapack import dpstrf, dtrtri
+from scipy.linalg.lapack import dtrtri
 from torch import Tensor
 
 from gp_rl.kernels.frozen import FrozenKernel
+from gp_rl.threads import one_blas_thread
 
 CANDIDATES_PER_POINT = 4
 
@@ -24,13 +25,21 @@ def choose_pivots(gram: Tensor, rank: int, precision: torch.dtype) -> Tensor:
     """Up to `rank` rows of the float64 `gram` (C, C), by pivoted Cholesky.
 
     It stops once what is left is rounding error at `precision`, so repeated points are
-    dropped and the chosen block can be factorised without jitter. LAPACK does it many times
-    faster than linear_operator's loop.
+    dropped and the chosen block can be factorised without jitter. LAPACK's routine cannot stop
+    at a rank, and linear_operator's loop is many times slower.
     """
-    matrix = gram.detach().cpu().numpy()
-    tolerance = max(torch.finfo(precision).eps, 1e-12) * matrix.diagonal().max()
-    _, order, found, _ = dpstrf(matrix, tol=tolerance)
-    return torch.as_tensor(order[: min(found, rank)] - 1, dtype=torch.long, device=gram.device)
+    matrix, order = gram.numpy(force=True), list[int]()
+    left, factor = matrix.diagonal().copy(), np.empty((min(rank, len(matrix)), len(matrix)))
+    tolerance = max(torch.finfo(precision).eps, 1e-12) * left.max()
+    with one_blas_thread():
+        for count, row in enumerate(factor):
+            if not left[pivot := int(left.argmax())] > tolerance:
+                break
+            row[:] = (matrix[pivot] - factor[:count, pivot] @ factor[:count]) / left[pivot] ** 0.5
+            left -= row * row
+            left[pivot] = 0
+            order.append(pivot)
+    return torch.tensor(order, dtype=torch.long, device=gram.device)
 
 
 def whiten(cross: Tensor, root: Tensor) -> Tensor:

@@ -5,36 +5,20 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import torch
-from gpytorch.kernels import Kernel, RBFKernel, ScaleKernel
+from gpytorch.kernels import Kernel, MaternKernel, RBFKernel, ScaleKernel
 from torch import Tensor, nn
 
 from gp_rl.errors import UserError
 from gp_rl.kernels.deep import DeepKernel
+from gp_rl.kernels.stationary import Stationary
 
-# Expanding ‖x − y‖² loses about 1e-7 ‖x‖² in float32. Past this ‖x‖², work in float64.
-FLOAT32_SQUARED_NORM = 128.0
-LOG2_E = math.log2(math.e)
+CENTRE_POINTS = 1024  # any centre among the points keeps their distances exact enough
 
 
 class Pairwise(Protocol):
     """Kernel values (n, m) of (n, F) against (m, F). Everything differentiable is an argument."""
 
     def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor: ...
-
-
-class UnitGaussian:
-    """exp(−‖x − y‖² / 2) on centred points: one matrix product and one exponential."""
-
-    def __init__(self, needs_float64: bool) -> None:
-        self.needs_float64 = needs_float64
-
-    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
-        if self.needs_float64:
-            left, right = left.double(), right.double()
-        left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
-        left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)
-        right = torch.cat([right, torch.ones_like(right_term), right_term], -1)
-        return ((LOG2_E * left) @ right.mT).exp2_()  # several times faster than exp on a CPU
 
 
 class TimesInnerProduct:
@@ -107,16 +91,18 @@ def _peel(kernel: Kernel, points: Tensor) -> Embedded:
         return inner._replace(amplitude=inner.amplitude * kernel.outputscale.sqrt())
     if type(kernel) is DeepKernel:
         return _peel(kernel.base_kernel, kernel.embed(_active_columns(kernel, points)))
-    if type(kernel) is RBFKernel:
+    if type(kernel) in (RBFKernel, MaternKernel):
         points = _active_columns(kernel, points)
         if kernel.ard_num_dims not in (None, points.shape[-1]):
             raise UserError(
                 f"the kernel has ard_num_dims={kernel.ard_num_dims}, "
                 f"but its input has {points.shape[-1]} columns"
             )
-        points = (points - points.detach().mean(0)) / kernel.lengthscale.to(points.dtype)
-        spread = float(points.detach().square().sum(-1).max())
-        return Embedded(points, 1.0, UnitGaussian(spread > FLOAT32_SQUARED_NORM), [])
+        nu = getattr(kernel, "nu", math.inf)
+        stretch = (1 if nu == math.inf else math.sqrt(2 * nu)) / kernel.lengthscale
+        centre = points.detach()[:: -(-len(points) // CENTRE_POINTS)].mean(0)
+        points = (points - centre).mul_(stretch.to(points.dtype))
+        return Embedded(points, 1.0, Stationary(nu, points.detach()), [])
 
     # Some kernels (RFFKernel) create their buffers on the first call.
     first = AnyKernel(kernel)

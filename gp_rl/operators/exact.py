@@ -10,8 +10,8 @@ from linear_operator.operators import DenseLinearOperator, LinearOperator
 from torch import Tensor
 
 from gp_rl.kernels.pairwise import Pairwise
+from gp_rl.operators.fused import double_sum
 from gp_rl.operators.packed import Packed
-from gp_rl.operators.tiles import tiled_sum
 
 # Products go through the dense matrix while it has at most this many entries (32 MB).
 DENSE_ENTRIES = 2**22
@@ -46,7 +46,7 @@ class EpisodeCovariance(LinearOperator):
         return cls(*tensors, *state, pairwise=pairwise, lengths=lengths)
 
     def _sum(self, *sides: Packed) -> Tensor:
-        return tiled_sum(self.pairwise, self.state, *sides).to(self.dtype)
+        return double_sum(self.pairwise, self.state, *sides).to(self.dtype)
 
     def _size(self) -> torch.Size:
         return torch.Size((self.left.size, self.right.size))

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gp_rl.kernels.inducing import choose_pivots, whiten
 from gp_rl.kernels.pairwise import Pairwise
+from gp_rl.operators.fused import double_sum
 from gp_rl.operators.packed import Packed, singletons
-from gp_rl.operators.tiles import tiled_sum
 
 
 def low_rank_covariance(
@@ -34,7 +34,7 @@ def low_rank_covariance(
     inducing = candidates[choose_pivots(gram, rank, dtype)]
     if len(inducing):
         cholesky = torch.linalg.cholesky(pairwise(inducing.double(), inducing.double(), state))
-        crosses = [tiled_sum(pairwise, state, side, singletons(inducing)) for side in sides]
+        crosses = [double_sum(pairwise, state, side, singletons(inducing)) for side in sides]
         roots = [whiten(cross, cholesky).to(dtype) for cross in crosses]
     else:  # the kernel is zero on every candidate
         roots = [candidates.new_zeros(side.size, 1) for side in sides]

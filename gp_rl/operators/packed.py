@@ -64,7 +64,7 @@ def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
     """Check the caller's arrays and give them their full shapes."""
     if not isinstance(points, Tensor):
         raise UserError(f"points must be a torch tensor, not {type(points).__name__}")
-    if points.dim() != 2 or not points.is_floating_point() or not len(points):
+    if points.dim() != 2 or not points.is_floating_point() or not points.numel():
         raise UserError(
             "points must be floating-point with shape (steps, D) and at least one step, "
             f"not {points.dtype} with shape {tuple(points.shape)}"
@@ -83,7 +83,7 @@ def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
             f"not {tuple(weights.shape)}"
         )
     for name, values in (("points", points), ("weights", weights)):
-        if not values.isfinite().all():
+        if not torch.stack(values.detach().aminmax()).isfinite().all():  # NaN wins both
             raise UserError(f"{name} contain NaN or infinity")
     return Packed(points, weights.reshape(len(points), -1), lengths.astype(np.int64))
 

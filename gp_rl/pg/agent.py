@@ -1,14 +1,17 @@
 """A policy and its critic, and one update of both."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from gp_rl.descent import Descent
 from gp_rl.gp.regressor import Regressor
-from gp_rl.networks import ACTIVATIONS, Descent, minibatches
+from gp_rl.networks import ACTIVATIONS, minibatches
 from gp_rl.pg.config import Learning
 from gp_rl.pg.losses import Algorithm, Objective, policy_loss
 from gp_rl.pg.policy import Policy
+from gp_rl.threads import in_parallel, one_blas_thread
 
 MINIBATCHES = 32
 SMALLEST_MINIBATCH = 64
@@ -34,17 +37,20 @@ class Agent:
         size = config.minibatch_size or max(math.ceil(steps / MINIBATCHES), SMALLEST_MINIBATCH)
         policy_size = size if self.algorithm.minibatches else steps
         rate_factor = 1 - progress * (1 - config.final_rate)
-        return {
-            "policy_loss": self.policy_descent.run(
-                policy_loss(self.policy, objective, self.algorithm, config),
-                minibatches(steps, policy_size, config.policy_epochs, rng, device),
-                rate_factor,
-            ),
-            "critic_loss": self.critic_descent.run(
-                self.critic.prepare_fit(
-                    objective.value_inputs, objective.value_targets, objective.value_weights
-                ),
-                minibatches(steps, size, config.critic_epochs, rng, device),
-                rate_factor,
-            ),
-        }
+        parts = (
+            list(minibatches(steps, policy_size, config.policy_epochs, rng, device)),
+            list(minibatches(steps, size, config.critic_epochs, rng, device)),
+        )
+        values = objective.value_inputs, objective.value_targets, objective.value_weights
+        losses = (
+            policy_loss(self.policy, objective, self.algorithm, config),
+            self.critic.prepare_fit(*values),
+        )
+        descents = self.policy_descent, self.critic_descent
+        jobs = [partial(descents[i].run, losses[i], parts[i], rate_factor) for i in (0, 1)]
+        if all(map(Descent.works_by_hand, descents, parts)):
+            with one_blas_thread():  # here too, or the first to end would lift the other's limit
+                results = in_parallel(jobs)
+        else:
+            results = [job() for job in jobs]
+        return dict(zip(("policy_loss", "critic_loss"), results, strict=True))

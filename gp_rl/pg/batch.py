@@ -50,14 +50,15 @@ class Batch:
 
     def subset(self, episodes: Tensor) -> tuple["Batch", Tensor]:
         """The batch of the given ascending episodes, and the rows of their steps in this one."""
-        chosen = torch.zeros_like(self.terminated).index_fill(0, episodes, True)
-        rows = self.per_step(chosen).nonzero()[:, 0]
+        lengths = self.lengths[episodes]
+        shifts = (self.last_steps[episodes] + 1 - lengths.cumsum(0)).repeat_interleave(lengths)
+        rows = torch.arange(len(shifts), device=shifts.device) + shifts
         batch = Batch(
-            self.states[rows],
+            self.states.index_select(0, rows),
             self.final_states[episodes],
-            self.actions[rows],
-            self.samples[rows],
-            self.lengths[episodes],
+            self.actions.index_select(0, rows),
+            self.samples.index_select(0, rows),
+            lengths,
             self.terminated[episodes],
         )
         return batch, rows

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.descent import Descent
 from gp_rl.errors import look_up
 from gp_rl.gp.regressor import unit
 from gp_rl.gp.step_gp import checked_gp
 from gp_rl.kernels import DeepKernel
-from gp_rl.networks import Descent, minibatches
+from gp_rl.networks import minibatches
 from gp_rl.pg.batch import Batch
 from gp_rl.pg.estimators import Context
 from gp_rl.quadrature import SELECTORS, Rule, select

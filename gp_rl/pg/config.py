@@ -62,7 +62,7 @@ class Plan(Checked):
     planned_iterations: int | None = setting(None, OPTIONAL, "iterations to run")
     horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
     seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
-    device: str = setting("auto", NAME, "auto, cpu, cuda or cuda:N")
+    device: str = setting("auto", NAME, "cpu, cuda, cuda:N, or auto: CUDA for a large policy")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
 
 
@@ -97,7 +97,7 @@ class Surrogate(Checked):
     selector: str | None = setting(
         None,
         OPTIONAL_NAME,
-        "variance (posterior's default), recombination (kq's), herding, thinning or random",
+        "variance (posterior's default), recombination (kq's), greedy, herding, thinning or random",
     )
     gradient_aware: bool | None = setting(
         None, OPTIONAL_SWITCH, "choose episodes for the gradient's error, not the return's"

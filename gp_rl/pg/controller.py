@@ -8,6 +8,7 @@ import numpy as np
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Observations
 from gp_rl.errors import UserError
+from gp_rl.pg.acting import Actor
 from gp_rl.pg.config import Plan
 from gp_rl.pg.policy import Policy
 from gp_rl.rewards.calling import RewardFunction
@@ -52,7 +53,7 @@ class Controller:
         """The action for one observation or a batch of them, as in Stable-Baselines3."""
         rng = None if deterministic else self._predict_rng
         observations, is_batch = self.policy.encoder.as_batch(observation)
-        _, actions = self._acting(best).act(observations, rng)
+        _, actions = self._acting(best)(observations, rng)
         return actions if is_batch else actions[0], None
 
     def evaluate(
@@ -67,7 +68,7 @@ class Controller:
 
         Only a `reward` passed here is called, once an episode and outside the budget.
         """
-        act, horizon = self._acting(best).act, self.plan.horizon
+        act, horizon = self._acting(best), self.plan.horizon
         combiner = None if reward is None else self.combiner
         return evaluate(
             self.simulator, act, episodes, reward, deterministic, seed, horizon, combiner
@@ -81,7 +82,7 @@ class Controller:
         """Close the environments."""
         self.simulator.close()
 
-    def _acting(self, best: bool) -> Policy:
+    def _acting(self, best: bool) -> Actor:
         if best and not self.best:
             raise UserError("only a `posterior` run with a finished iteration has a best policy")
-        return self._best_policy if best else self.policy
+        return Actor(self._best_policy if best else self.policy)

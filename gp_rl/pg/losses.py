@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gp_rl.backprop import ByHand
+from gp_rl.descent import NetworkLoss
+from gp_rl.networks import in_chunks
 from gp_rl.pg.config import Learning
 from gp_rl.pg.policy import Policy
+from gp_rl.pg.slopes import MAX_LOG_RATIO, Gain, policy_head, ppo_slope, vpg_slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +34,26 @@ def vpg_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip:
 
 def ppo_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """The summand of L_ppo: min(q Â, clip(q) Â), with q the ratio to the old policy."""
-    # The cap keeps one runaway step from turning the whole gradient into NaN.
-    ratio = (log_probs - old_log_probs).clamp(max=20.0).exp()
+    ratio = (log_probs - old_log_probs).clamp(max=MAX_LOG_RATIO).exp()
     return torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
 
 
 @dataclass(frozen=True)
 class Algorithm:
     gain: Callable[[Tensor, Tensor, Tensor, float], Tensor]
+    slope: Gain  # the same in NumPy, with its derivative
     minibatches: bool  # VPG's gradient holds only at the policy that acted, so it takes it whole
 
 
-ALGORITHMS = {"ppo": Algorithm(ppo_gain, True), "vpg": Algorithm(vpg_gain, False)}
+ALGORITHMS = {
+    "ppo": Algorithm(ppo_gain, ppo_slope, True),
+    "vpg": Algorithm(vpg_gain, vpg_slope, False),
+}
 
 
 def policy_loss(
     policy: Policy, objective: Objective, algorithm: Algorithm, config: Learning
-) -> Callable[[Tensor], Tensor]:
+) -> NetworkLoss:
     """The loss on some of the objective's rows, with the present policy as the old one.
 
     One term gives (v1) and (p1), two give (v2) and (p2). PPO clips each term by itself.
@@ -55,7 +62,7 @@ def policy_loss(
     states, samples, advantages = objective.states, objective.samples, objective.advantages.float()
     weights = (objective.weights / objective.weights[:, 0].mean()).float()
     with torch.no_grad():
-        old_log_probs = distribution.log_prob(policy.network(states), samples)[:, None]
+        old_log_probs = distribution.log_prob(in_chunks(policy.network, states), samples)[:, None]
 
     def loss(rows: Tensor) -> Tensor:
         state, sample, old, advantage, weight = (
@@ -69,4 +76,9 @@ def policy_loss(
             total = total + config.entropy * weight[:, 0] @ distribution.entropy(outputs)
         return -total / len(rows)
 
-    return loss
+    def by_hand() -> ByHand:
+        tensors = samples, old_log_probs, advantages, weights
+        head = policy_head(distribution, algorithm.slope, config.clip, config.entropy, *tensors)
+        return ByHand(policy.network, states, head)
+
+    return NetworkLoss(loss, by_hand)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from gp_rl.descent import Descent
 from gp_rl.episodes import Episode
 from gp_rl.gp.regressor import Regressor, unit, weighted_moments
-from gp_rl.networks import Descent, minibatches
+from gp_rl.networks import minibatches
 from gp_rl.pg.advantages import (
     Critic,
     advantages_and_targets,

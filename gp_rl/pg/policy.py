@@ -1,6 +1,7 @@
 """Stochastic policies, with the observation scaling that belongs to them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from gp_rl.networks import ACTIVATIONS, mlp
 from gp_rl.pg.config import Learning
 
 FEATURE_LIMIT = 10.0  # in standard deviations
+
+# From the network's outputs to a draw or, without a generator, to the likeliest one.
+Sampler = Callable[[np.ndarray, np.random.Generator | None], np.ndarray]
 
 
 class Scaler(nn.Module):
@@ -35,6 +39,18 @@ class Scaler(nn.Module):
             rows = ((rows - self.mean) / spread).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
         return rows.float()
 
+    def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`forward` as it is now, for NumPy."""
+        mean, variance = self.mean.numpy(force=True), self.variance.numpy(force=True)
+        spread = np.sqrt(np.where(variance > 0, variance, 1.0))
+
+        def scale(rows: np.ndarray) -> np.ndarray:
+            if self.active:
+                rows = np.minimum(np.maximum((rows - mean) / spread, -FEATURE_LIMIT), FEATURE_LIMIT)
+            return rows.astype(np.float32)
+
+        return scale
+
     def observe(self, rows: Tensor) -> None:
         variance, mean = torch.var_mean(rows, dim=0, correction=0)
         self.count += len(rows)
@@ -54,9 +70,14 @@ class Gaussian(nn.Module):
     def mode(self, outputs: Tensor) -> Tensor:
         return outputs.tanh() if self.tanh_mean else outputs
 
-    def sample(self, outputs: Tensor, rng: np.random.Generator) -> Tensor:
-        noise = rng.standard_normal(outputs.shape, dtype=np.float32)
-        return self.mode(outputs) + self.log_std.exp() * torch.from_numpy(noise).to(outputs)
+    def sampler(self) -> Sampler:
+        spread = np.exp(self.log_std.numpy(force=True))
+
+        def draw(outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+            mean = np.tanh(outputs) if self.tanh_mean else outputs
+            return mean + spread * rng.standard_normal(mean.shape, np.float32) if rng else mean
+
+        return draw
 
     def log_prob(self, outputs: Tensor, samples: Tensor) -> Tensor:
         standardised = (samples - self.mode(outputs)) * (-self.log_std).exp()
@@ -81,11 +102,14 @@ class Categoricals(nn.Module):
     def _choices(self, outputs: Tensor) -> list[Tensor]:
         return [part.log_softmax(-1) for part in outputs.split(self.counts, -1)]
 
-    def mode(self, outputs: Tensor) -> Tensor:
-        return torch.stack([part.argmax(-1) for part in outputs.split(self.counts, -1)], -1)
+    def sampler(self) -> Sampler:
+        ends = np.cumsum(self.counts)[:-1]
 
-    def sample(self, outputs: Tensor, rng: np.random.Generator) -> Tensor:
-        return self.mode(outputs + torch.from_numpy(rng.gumbel(size=outputs.shape)).to(outputs))
+        def draw(outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+            noisy = outputs + rng.gumbel(size=outputs.shape) if rng else outputs
+            return np.stack([part.argmax(-1) for part in np.split(noisy, ends, -1)], -1)
+
+        return draw
 
     def log_prob(self, outputs: Tensor, samples: Tensor) -> Tensor:
         pairs = zip(self._choices(outputs), samples.split(1, -1), strict=True)
@@ -122,15 +146,3 @@ class Policy(nn.Module):
     def flatten(self, observations: Observations) -> Tensor:
         """A batch of observations as unscaled float64 rows on the policy's device."""
         return torch.as_tensor(self.encoder(observations), device=self.device)
-
-    @torch.no_grad()
-    def act(
-        self, observations: Observations, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The draws and the environment's actions for a batch. Without `rng`, the likeliest."""
-        outputs = self.network(self.scaler(self.flatten(observations)))
-        if rng is None:
-            samples = self.distribution.mode(outputs).cpu().numpy()
-        else:
-            samples = self.distribution.sample(outputs, rng).cpu().numpy()
-        return samples, self.actions.decode(samples)

@@ -1,14 +1,17 @@
 """A training run's parts: making them, saving them, and bringing them back after a stop."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import torch
 
+from gp_rl.devices import resolve_device
 from gp_rl.envs.making import EnvSource, make_simulator
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episodes
@@ -25,7 +28,7 @@ from gp_rl.pg.intake import Intake, inherit
 from gp_rl.pg.losses import ALGORITHMS
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.policy import Policy
-from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores, resolve_device
+from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores
 from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner
@@ -84,14 +87,15 @@ class Run(Controller):
         self._given: dict[str, Any] = dict(zip(sources.NAMES, given, strict=True))
         self._refusals: dict[str, str] = {}  # why a loaded run cannot train as it is
         self._env, self.scorer = sources.entry("env", env), self._make_scorer(reward)
-        self.device = resolve_device(plan.device)
-        self.store = None if out is None else Store(RunFolder(out), self.device, exists=False)
-        if self.store:
-            self.store.folder.check_unused()
-        self._check_board(plan, bool(self.store))
+        if out is not None:
+            RunFolder(out).check_unused()
+        self._check_board(plan, out is not None)
 
         simulator = make_simulator(env, plan.episodes)
         self._spaces = ObservationEncoder(simulator.observation_space), simulator.action_space
+        widths = pairwise([self._spaces[0].size, *self.learning.hidden])
+        self.device = resolve_device(plan.device, sum(map(math.prod, widths)))
+        self.store = None if out is None else Store(RunFolder(out), self.device, exists=False)
         self.plan = plan
         super().__init__(simulator, self._start_afresh(), plan)
         if payments_from is not None:

@@ -1,25 +1,12 @@
-"""What a run derives from its plan: the device and how many episodes it pays for."""
+"""What a run derives from its plan: how many episodes it pays for."""
 
 import math
 import warnings
-
-import torch
 
 from gp_rl.errors import UserError
 from gp_rl.pg.config import AUTO, PAID, Plan
 from gp_rl.pg.estimators import Estimator
 from gp_rl.pg.pacing import Allowance
-
-
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
-        raise UserError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N")
-    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
-        raise UserError(f"the device {name!r} is not available: torch finds {found} CUDA devices")
-    return torch.device(name)
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:

@@ -13,6 +13,7 @@ import torch
 from gp_rl.envs.rollout import roll_out
 from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, whole_number
+from gp_rl.pg.acting import Actor
 from gp_rl.pg.batch import flat_observations, make_batch
 from gp_rl.pg.config import AUTO
 from gp_rl.pg.estimators import Payments
@@ -149,7 +150,7 @@ class Trainer(Run):
         plan, iteration = self.plan, len(self.metrics) + 1
         ids = [episode_id(plan.seed, iteration, index) for index in range(plan.episodes)]
         seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
-        act = partial(self.policy.act, rng=self._rng(Stream.ACTIONS))
+        act = partial(Actor(self.policy), rng=self._rng(Stream.ACTIONS))
         episodes, own_rewards = roll_out(self.simulator, act, ids, seeds, plan.horizon)
         return episodes, own_rewards if self.reward is None else None
 

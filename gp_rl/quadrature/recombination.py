@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import linprog, nnls
 
 NEGLIGIBLE = 1e-12  # the centred matrix arrives with largest entry 1
+EXACT_POINTS, POWER_STEPS = 512, 3
 
 
 def recombination(centred: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -12,21 +13,32 @@ def recombination(centred: np.ndarray, n: int, rng: np.random.Generator) -> np.n
     Section 3.1 of Hayakawa and Morimura 2024. The eigenvectors are the centred matrix's: the
     constant is matched already, by the weights' sum.
     """
-    values, vectors = np.linalg.eigh(centred)
-    kept = np.flatnonzero(values > NEGLIGIBLE)[::-1]
-    values, vectors = values[kept], vectors[:, kept]
-    features = vectors * np.sqrt(values)
-    residual_diagonal = np.square(features[:, n - 1 :]).sum(1)
-    weights = _best_weights(features, _matching_points(vectors[:, : n - 1], residual_diagonal))
+    values, vectors = _top_eigenpairs(centred, n - 1)
+    residual_diagonal = (centred.diagonal() - np.square(vectors) @ values).clip(min=0)
+    weights = _best_weights(centred, _matching_points(vectors, residual_diagonal))
 
     # The best weights may leave a point out. Spend its place where the error falls fastest.
     for _ in range(2 * n):
         support = np.flatnonzero(weights)
-        slopes = centred[:, support] @ weights[support]
+        slopes = weights[support] @ centred[support]
         if len(support) == n or slopes.min() > weights @ slopes - NEGLIGIBLE:
             break
-        weights = _best_weights(features, np.union1d(support, slopes.argmin()))
+        weights = _best_weights(centred, np.union1d(support, slopes.argmin()))
     return weights
+
+
+def _top_eigenpairs(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count`. A large matrix's come from subspace iteration (Halko and others 2011)."""
+    if len(centred) <= max(EXACT_POINTS, 4 * count):
+        values, vectors = np.linalg.eigh(centred)
+    else:
+        basis = np.random.default_rng(0).standard_normal((len(centred), 2 * count + 8))
+        for _ in range(POWER_STEPS):
+            basis = np.linalg.qr(centred @ basis)[0]
+        values, turns = np.linalg.eigh(basis.T @ centred @ basis)
+        vectors = basis @ turns
+    kept = np.flatnonzero(values > NEGLIGIBLE)[::-1][:count]
+    return values[kept], vectors[:, kept]
 
 
 def _matching_points(vectors: np.ndarray, cost: np.ndarray) -> np.ndarray:
@@ -38,21 +50,28 @@ def _matching_points(vectors: np.ndarray, cost: np.ndarray) -> np.ndarray:
     count = len(vectors)
     constraints = np.vstack([np.ones(count), vectors.T * np.sqrt(count)])
     sums = np.eye(len(constraints))[0]
-    solution = linprog(cost / (cost.max() or 1.0), A_eq=constraints, b_eq=sums, method="highs-ds")
+    solution = linprog(
+        cost / (cost.max() or 1.0),
+        A_eq=constraints,
+        b_eq=sums,
+        method="highs-ds",
+        options={"presolve": False},
+    )
     if not solution.success:
         raise RuntimeError(f"recombination's linear program failed: {solution.message}")
     largest = np.argsort(-solution.x)[: len(constraints)]
     return largest[solution.x[largest] > 0]
 
 
-def _best_weights(features: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """Minimise ‖featuresᵀ w‖ over the simplex on `support`.
+def _best_weights(centred: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """Minimise wᵀ `centred` w over the simplex on `support`.
 
     The objective is homogeneous, so a penalty on Σw − 1 changes only the solution's length.
     """
-    system = np.vstack([features[support].T, np.ones(len(support))])
+    values, vectors = np.linalg.eigh(centred[np.ix_(support, support)])
+    system = np.vstack([(vectors * np.sqrt(values.clip(min=0))).T, np.ones(len(support))])
     target = np.append(np.zeros(len(system) - 1), 1.0)
-    weights = np.zeros(len(features))
+    weights = np.zeros(len(centred))
     weights[support], _ = nnls(system, target, maxiter=100 * len(support))
     weights[weights < NEGLIGIBLE] = 0  # not worth a payment
     return weights / weights.sum()

@@ -3,13 +3,11 @@
 import json
 import warnings
 from dataclasses import asdict, dataclass, fields
-from functools import cache
 from typing import Any, SupportsFloat
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from gp_rl.envs.spaces import ContinuousActions, ObservationEncoder
 from gp_rl.episodes import Observations
@@ -25,6 +23,7 @@ from gp_rl.reps.memory import Memory, Samples
 from gp_rl.reps.solution import Kernels, Solution
 from gp_rl.reps.storage import join, restore_solution, section, solution_state
 from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.threads import one_thread
 
 FIRST_FIT_STEPS = 60  # however short the random roll-outs are
 MAX_MEMORY_VALUES = 2**26  # observations, and as many next ones: 1 GB
@@ -38,11 +37,6 @@ class Clock:
     episodes: int = 0  # that have ended
     age: int = 0  # steps in the open one
     next_fit: int = 0
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class Agent:
@@ -208,8 +202,7 @@ class Agent:
         kernels, units = (
             (earlier.kernels, earlier.units) if earlier else (self._fresh_kernels, None)
         )
-        # NumPy, SciPy and torch each have a pool, and on matrices this small they only contend.
-        with _thread_pools().limit(limits=1), seeded(seed):
+        with one_thread(), seeded(seed):
             rng = np.random.default_rng(seed)
             self.solution = fit(samples, kernels, units, search, self.exact, rng)
         self.clock.next_fit = self.clock.steps + window // search.fits_per_window
@@ -229,7 +222,7 @@ class Agent:
         self._predict_rng.bit_generator.state = json.loads(state["draw.generator"].tobytes())
         self._remember(state["draw.last"][None])
         if self.clock.next_fit:
-            with _thread_pools().limit(limits=1):
+            with one_thread():
                 self.solution = restore_solution(state, self._fresh_kernels, self.search)
 
 

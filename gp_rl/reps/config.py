@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gp_rl.settings import (
     COUNT,
     DISCOUNT,
+    NAME,
     NON_NEGATIVE,
     OPTIONAL,
     OPTIONAL_SWITCH,
@@ -51,4 +52,5 @@ class Search(Checked):
     fit_kernels: bool = setting(False, SWITCH, "train the kernels by marginal likelihood")
     kernel_rate: float = setting(0.01, POSITIVE, "Adam's rate for their hyper-parameters")
     network_rate: float = setting(3e-4, POSITIVE, "and for the network of a DeepKernel")
+    device: str = setting("cpu", NAME, "cuda takes the exact factorisations and `fit_kernels`")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")

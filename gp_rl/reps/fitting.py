@@ -66,7 +66,11 @@ def fit(
     )
 
     data = states, samples.draws, dual.weights, search.policy_noise
-    actor = ExactRegression(basis.kernel, *data) if exact else InducingRegression.fit(basis, *data)
+    actor: Regression
+    if exact:
+        actor = ExactRegression(basis.kernel, *data, search.device)
+    else:
+        actor = InducingRegression.fit(basis, *data)
     policy = GPPolicy(actor, search.min_variance, search.curiosity)
     embedding = ConditionalEmbedding(model)
     return Solution(kernels, units, basis, embedding, ending, bellman, weighting, policy)
@@ -94,7 +98,7 @@ def fit_dynamics(
     ridge = likeliest_noise(features[going], moves[going], search.model_ridge)
     data = inputs[going], moves[going], ones[going], ridge
     if exact:
-        return ExactRegression(basis.kernel, *data), ending
+        return ExactRegression(basis.kernel, *data, search.device), ending
     return InducingRegression.fit(basis, *data), ending
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 
+from gp_rl.descent import Descent
 from gp_rl.gp.step_gp import StepGP, checked_gp
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
-from gp_rl.networks import Descent
 from gp_rl.reps.config import Search
 
 MINIBATCH = 128
@@ -59,13 +59,14 @@ class TrainableKernel:
         centred, gp = targets - targets.mean(0), deepcopy(self.gp)
         if not centred.any():
             return self
-        points, draws = torch.tensor(inputs), torch.tensor(centred.T / centred.std())
-        parts = (torch.tensor(rng.permutation(len(inputs))[:MINIBATCH]) for _ in range(steps))
+        rows = np.stack([rng.permutation(len(inputs))[:MINIBATCH] for _ in range(steps)])
+        arrays, gp = (inputs, centred.T / centred.std(), rows), gp.to(search.device)
+        points, draws, parts = (torch.tensor(array, device=search.device) for array in arrays)
         networks = (part.network for part in gp.modules() if isinstance(part, DeepKernel))
         slower = {p: search.network_rate for network in networks for p in network.parameters()}
         descent = Descent(gp, search.kernel_rate, MAX_GRADIENT_NORM, slower)
         descent.run(lambda rows: gp.loss(points[rows], draws[:, rows]), parts)
-        return type(self)(gp, self.columns)
+        return type(self)(gp.cpu(), self.columns)
 
     def restored(self, state: dict[str, np.ndarray]) -> Self:
         gp = deepcopy(self.gp)

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from gp_rl.devices import resolve_device
 from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env
 from gp_rl.envs.rollout import check_cap
@@ -53,6 +54,7 @@ class Learner(Agent):
         **settings: Any,
     ) -> None:
         refuse_unknown(settings, (Search,), "reps")
+        settings["device"] = str(resolve_device(str(settings.get("device", Search.device))))
         search = Search(seed, **settings)
         self.folder = None if out is None else RunFolder(out)
         if self.folder:
@@ -192,6 +194,7 @@ class Learner(Agent):
         env: EnvSource | gym.Env | None = None,
         kernel: KernelFactory | str | None = None,
         resume: bool = False,
+        device: str = Search.device,
     ) -> Self:
         """The learner as it was saved. Pass again an `env` or a `kernel` that was no name.
 
@@ -206,7 +209,8 @@ class Learner(Agent):
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
-        learner = cls(folder.env_id() if env is None else env, kernel=kernel, **config["settings"])
+        settings = config["settings"] | {"device": device}
+        learner = cls(folder.env_id() if env is None else env, kernel=kernel, **settings)
         learner.folder = folder if resume else None
         learner.planned_rollouts = config.get("planned_rollouts")
         learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)

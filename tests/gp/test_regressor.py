@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from gp_rl.descent import Descent
 from gp_rl.gp.regressor import Regressor
-from gp_rl.networks import Descent, minibatches
+from gp_rl.networks import minibatches
 
 
 def fit(model, points, targets, weights):

@@ -53,13 +53,17 @@ def test_the_reward_of_each_step_is_recovered_from_sums_alone():
     assert errors.abs().mean() < 0.05
 
 
-def test_the_steps_credit_adds_up_to_the_score_whatever_the_weights():
+@pytest.mark.parametrize("minor", [0.0, 0.3, 2.0])
+def test_the_steps_credit_adds_up_to_the_score_whatever_the_weights(minor, monkeypatch):
+    monkeypatch.setattr("gp_rl.gp.parts.MINOR_SHARE", minor)
     episodes = walks(12)
     for episode in episodes:
         episode[0, :2] = 0  # one start, so that g(s₀) is part of the constant
     parts = EpisodeGP(episodes, COLUMNS).parts
     weights = torch.randn(sum(parts.sizes), 3).double()
-    credit = parts.credit(episodes, weights).split([len(e) for e in episodes])
+    credit = parts.credit(episodes, weights, parts.design(episodes)).split(
+        [len(e) for e in episodes]
+    )
     gaps = torch.stack([steps.sum(0) for steps in credit]) - parts.design(episodes) @ weights
     assert gaps.std(0).max() < 1e-4 < 0.1 < (parts.design(episodes) @ weights).std(0).min()
 
@@ -70,7 +74,8 @@ def test_only_a_last_state_part_that_matters_is_paid_along_the_way(size, spread_
     parts = EpisodeGP(episodes, COLUMNS).parts
     summed, last = torch.zeros(2, sum(parts.sizes), 1).double()
     summed[0], last[sum(parts.sizes[:2])] = 1, size
-    added = parts.credit(episodes, summed + last) - parts.credit(episodes, summed)
+    design = parts.design(episodes)
+    added = parts.credit(episodes, summed + last, design) - parts.credit(episodes, summed, design)
     first = added[: len(episodes[0])].abs()
     assert (first[:-1].max() > 0.01 * first[-1]) == spread_out
 

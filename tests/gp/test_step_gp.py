@@ -4,8 +4,11 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 
+from gp_rl import DeepKernel
+from gp_rl.descent import Descent
 from gp_rl.gp.step_gp import StepGP
-from gp_rl.networks import Descent, minibatches
+from gp_rl.networks import minibatches
+from tests.operators.reference import KERNELS, assert_same, make_kernel
 
 
 @pytest.mark.parametrize("count", [1, 800, 801])
@@ -42,3 +45,25 @@ def test_noise_belongs_to_a_step_and_not_to_a_point(rank, device):
     lengths, weights = torch.tensor([2, 1], device=device), torch.tensor([1, 2, 4], device=device)
     K = gp.episode_covariance(torch.ones(3, 2, device=device), lengths, weights, rank, 0)
     np.testing.assert_allclose(K.to_dense().tolist(), [[9 + 2.5, 12], [12, 16 + 8]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_loss_and_its_gradient_are_gpytorchs_with_priors(name):
+    gp, points, targets = (
+        StepGP(make_kernel(name)),
+        torch.randn(20, 4).double(),
+        torch.randn(3, 20).double(),
+    )
+    gp.likelihood.noise_covar.register_prior("prior", gpytorch.priors.GammaPrior(2, 3), "noise")
+    found = gp.loss(points, targets)
+    gp.set_train_data(points, targets, strict=False)
+    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(gp.likelihood, gp)
+    expected = -torch.stack([evidence(gp(points), draw) for draw in targets])
+    assert_same(found, expected.mean(), gp, tolerance=1e-5)
+
+
+def test_the_loss_reads_no_value_back_from_its_device():
+    """A tensor on the meta device has no values, so reading one would raise."""
+    gp, points = StepGP(DeepKernel(3)).to("meta"), torch.empty(9, 3, device="meta")
+    gp.loss(points, points[:, 0]).backward()
+    assert gp.likelihood.raw_noise.grad.is_meta

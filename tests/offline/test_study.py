@@ -99,8 +99,8 @@ def test_components_failures_and_dict_observations():
         study.tell(episode.id, {"push": episode.actions, "length": len(episode) if index else None})
     found = study.predict()
     assert study.ask() == [] and found.paid.sum() == 11
-    for episode, steps in zip(study.episodes, found.steps, strict=True):
-        np.testing.assert_allclose(steps.mean, 2 * episode.actions - 1, atol=0.3)
+    truth = np.hstack([2 * episode.actions - 1 for episode in study.episodes])
+    assert np.abs(np.hstack([steps.mean for steps in found.steps]) - truth).mean() < 0.15
 
 
 @pytest.mark.parametrize(

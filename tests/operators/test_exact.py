@@ -116,7 +116,7 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("name", ["deep", "matern"])
+@pytest.mark.parametrize("name", ["deep", "matern", "sum"])
 def test_no_steps_by_steps_tensor_is_built_or_kept(name):
     kernel, batch, kept = make_kernel(name), make_batch([1100, 900]), []
 
@@ -128,7 +128,7 @@ def test_no_steps_by_steps_tensor_is_built_or_kept(name):
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             total = episode_covariance(kernel, *batch).to_dense().sum()
         total.backward()
-    assert watch.largest == 512**2
+    assert 2000 < watch.largest <= 512**2
     assert sum(kept) < 100 * 2000
 
 

@@ -12,7 +12,9 @@ def test_the_gaussian_is_torchs(tanh_mean):
     theirs = Normal(outputs.tanh() if tanh_mean else outputs, np.exp(-0.7).item())
     torch.testing.assert_close(ours.log_prob(outputs, samples), theirs.log_prob(samples).sum(1))
     torch.testing.assert_close(ours.entropy(outputs), theirs.entropy().sum(1))
-    draws = ours.sample(outputs.expand(4000, 5, 3), np.random.default_rng(0))
+    draws = torch.from_numpy(
+        ours.sampler()(outputs.expand(4000, 5, 3).numpy(), np.random.default_rng(0))
+    )
     torch.testing.assert_close(draws.mean(0), theirs.mean, atol=0.03, rtol=0)
     torch.testing.assert_close(draws.std(0), theirs.stddev, atol=0.03, rtol=0)
 
@@ -20,7 +22,7 @@ def test_the_gaussian_is_torchs(tanh_mean):
 def test_the_categoricals_are_torchs():
     ours, outputs = Categoricals([2, 3]), torch.randn(1, 5).expand(8000, 5)
     first, second = Categorical(logits=outputs[:, :2]), Categorical(logits=outputs[:, 2:])
-    draws = ours.sample(outputs, np.random.default_rng(0))
+    draws = torch.from_numpy(ours.sampler()(outputs.numpy(), np.random.default_rng(0)))
     expected = first.log_prob(draws[:, 0]) + second.log_prob(draws[:, 1])
     torch.testing.assert_close(ours.log_prob(outputs, draws), expected)
     torch.testing.assert_close(ours.entropy(outputs), first.entropy() + second.entropy())

@@ -1,4 +1,5 @@
 import itertools
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -175,7 +176,7 @@ def test_bad_input_is_named(arguments, message):
         select(*arguments)
 
 
-@pytest.mark.parametrize("method", ["recombination", "herding", "thinning"])
+@pytest.mark.parametrize("method", ["recombination", "greedy", "herding", "thinning"])
 def test_with_masses_the_rule_stands_for_the_weighted_mean(method):
     points = torch.linspace(-2, 2, 40).double()
     K, masses = (-(points - points[:, None]).square()).exp(), (2 * points).exp()
@@ -186,3 +187,35 @@ def test_with_masses_the_rule_stands_for_the_weighted_mean(method):
     torch.testing.assert_close(select(K, 40, method, masses=masses).weights, masses / masses.sum())
     with pytest.raises(UserError, match="40 positive"):
         select(K, 8, masses=points)
+
+
+def test_greedy_takes_the_best_next_point_and_gives_the_best_weights():
+    K, chosen = rbf_gram(30).numpy(), []
+    centred = K - K.mean(0) - K.mean(1, keepdims=True) + K.mean()
+
+    def best(points):
+        weights = np.linalg.solve(centred[np.ix_(points, points)], np.ones(len(points)))
+        return 1 / weights.sum() if (weights > 0).all() else np.inf, weights / weights.sum()
+
+    for n in range(1, 7):
+        chosen.append(min(set(range(30)) - set(chosen), key=lambda j: best([*chosen, j])[0]))
+        rule = select(K, n, "greedy")
+        assert rule.indices.tolist() == sorted(chosen)
+        np.testing.assert_allclose(rule.weights, best(sorted(chosen))[1], atol=1e-8)
+
+
+def test_a_large_matrix_is_recombined_about_as_well_as_by_all_its_eigenvectors(monkeypatch):
+    K = rbf_gram(600)
+    quick = select(K, 10).worst_case_error
+    monkeypatch.setattr(import_module("gp_rl.quadrature.recombination"), "EXACT_POINTS", 600)
+    assert quick == pytest.approx(select(K, 10).worst_case_error, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_lopsided_or_lost_entry_is_found_in_a_large_matrix(seed):
+    row, column = np.random.default_rng(seed).choice(600, 2, replace=False)
+    for change, message in ((0.01, "not symmetric"), (np.inf, "NaN or infinity")):
+        K = rbf_gram(600)
+        K[row, column] += change
+        with pytest.raises(UserError, match=message):
+            select(K, 3, "greedy")

@@ -1,0 +1,54 @@
+"""The RBF and Matérn kernels, on points that are centred and divided by their lengthscales."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+# Expanding ‖x − y‖² loses about 1e-7 ‖x‖² in float32. Past this ‖x‖², work in float64.
+FLOAT32_SQUARED_NORM = 128.0
+LOG2_E = math.log2(math.e)
+# With r the distance times √(2ν), the Matérn kernel is (1 + a r + b r²) e⁻ʳ, and its gradient
+# in x is (y − x) (p / r + q + s r) e⁻ʳ. These are (a, b) and (p, q, s).
+FACTORS = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3), math.inf: (0.0, 0.0)}
+SLOPES = {0.5: (1.0, 0.0, 0.0), 1.5: (0.0, 1.0, 0.0), 2.5: (0.0, 1 / 3, 1 / 3)}
+
+
+@dataclass(frozen=True, eq=False)
+class Stationary:
+    """A `Pairwise` by one matrix product. ν = ∞ is exp(−‖x − y‖² / 2)."""
+
+    nu: float
+    points: Tensor  # all that it will be asked about
+
+    @property
+    def gaussian(self) -> bool:
+        return self.nu == math.inf
+
+    @property
+    def factor(self) -> tuple[float, float]:
+        return FACTORS[self.nu]
+
+    @property
+    def slope(self) -> tuple[float, float, float]:
+        return SLOPES.get(self.nu, (0.0, 1.0, 0.0))
+
+    @cached_property
+    def _needs_float64(self) -> bool:
+        # At ν = ½ the value near zero follows the root of the rounding error.
+        return self.nu == 0.5 or float(self.points.norm(dim=-1).max()) ** 2 > FLOAT32_SQUARED_NORM
+
+    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
+        if left.dtype != torch.float64 and self._needs_float64:
+            left, right = left.double(), right.double()
+        left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
+        left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)
+        right = torch.cat([right, torch.ones_like(right_term), right_term], -1)
+        if self.gaussian:
+            return ((LOG2_E * left) @ right.mT).exp2_()  # several times faster than exp on a CPU
+        r = ((-2 * left) @ right.mT).clamp(min=1e-30).sqrt()
+        linear, square = self.factor
+        return (1 + r * (linear + square * r)) * (-LOG2_E * r).exp2()
