@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(INSTALLED)
 	$(BIN)/gp-rl train InvertedDoublePendulum-v5 --feedback episode --budget 100 --iterations 50 --device cpu
@@ -14,6 +14,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy gp_rl
+
+# Verifies and measures the code that has yet to run on a GPU.
+gpu: $(INSTALLED)
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
+	GP_RL_GPU_FAST_PATHS=1 $(BIN)/pytest -q -k cuda
+	$(BIN)/pip install -c constraints.txt --target .venv/peers --no-deps --upgrade pykeops keopscore pybind11 stable-baselines3
+	GP_RL_GPU_FAST_PATHS=1 PYTHONPATH=.venv/peers $(BIN)/python experiments/speed.py covariance ppo methods --device cuda
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -61,7 +61,8 @@ SUITES = {
     "kernels": grid(FOUR, {"Matérn, fitted": FITTED})
     | grid(
         {"pixel-swing-up": FITTED},
-        {"deep on the state": {"kernel": deep_state}, "deep on both": {"kernel": deep_joint}},
+        {"deep on the state": {"kernel": deep_state}, "deep on both": {"kernel": deep_joint}}
+        | {"convolutional": {"kernel": gp_rl.image_kernel}},
     ),
     "gymnasium": grid(GYMNASIUM, {"random": {"mode": "random"}, "online": {}})
     | grid(

@@ -16,7 +16,7 @@ from gp_rl.operators.packed import pack
 from gp_rl.operators.tiles import tiled_sum
 
 STEPS, WIDTH, RANK = 1000, 10, 256
-BLOCKS = (50, 125, 250, 1000)  # rows at a time; GPyTorch gets whichever is fastest
+BLOCKS = (10, 20, 40, 125, 250, 1000)  # rows at a time; GPyTorch gets whichever is fastest
 
 Sum = Callable[[Kernel, Tensor, bool], Tensor]  # with the flag, it also takes the gradient
 
@@ -97,7 +97,7 @@ def rows(kernel: Kernel, count: int, device: str, backward: bool) -> Iterator[li
     points = walks(count, STEPS, device)
     with torch.no_grad():
         trials = {b: partial(by_row_blocks, kernel, points, False, b, STEPS) for b in BLOCKS}
-        block = min((found := medians(trials, 1)), key=found.get)
+        block = min((found := medians(trials, 3)), key=found.get)
     rivals: dict[str, Sum] = {
         f"GPyTorch, {block} rows at a time": partial(by_row_blocks, block=block)
     }

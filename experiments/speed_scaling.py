@@ -1,35 +1,22 @@
-"""What the GP costs in memory and in time: the figures of docs/results.md.
+"""Time and peak memory at ten times the episodes, the length and the paid history. Needs Linux."""
 
-    python experiments/costs.py covariance iteration history [--device cuda]
-
-Run it on an idle machine. The memory figures need Linux.
-"""
-
-import argparse
 import re
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import gymnasium as gym
 import torch
-from gpytorch.kernels import Kernel, MaternKernel
+from gpytorch.kernels import RBFKernel
+from speed_covariance import RANK, walks
+from timing import duration, print_table, seconds_of
 
 import gp_rl
 from gp_rl.gp.reward_model import RewardModel
 
-EPISODES, STEPS, COLUMNS = 64, 1000, 23  # HalfCheetah's
-WARM_UP, TIMED = 2, 10
-ITERATION_SETTINGS = {
-    "full": {},
-    "posterior": {"feedback": "episode", "paid": 1},  # so that every iteration refits
-    "kq-reward": {},
-    "kq-return": {},
-}
+Cost = tuple[float, float]  # seconds, and peak megabytes above those at the start
 
 
 def megabytes(field: str) -> float:
@@ -37,116 +24,93 @@ def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024 / 1e6
 
 
-def make_kernel(name: str) -> Kernel:
-    torch.manual_seed(0)
-    return gp_rl.DeepKernel(COLUMNS, base_kernel=MaternKernel() if name == "deep Matérn" else None)
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """So that no measurement reuses memory that another has freed."""
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def covariance_cost(name: str, rank: int | None, device: str) -> tuple[float, float, float]:
-    """Forward seconds, backward seconds and peak megabytes above the inputs."""
-    kernel, on_gpu = make_kernel(name).to(device), device != "cpu"
-    points = torch.randn(EPISODES * STEPS, COLUMNS).to(device).requires_grad_()
-    weights = torch.rand(len(points)).to(device).requires_grad_()
-
-    def run(episodes: int) -> tuple[float, float]:
-        steps, started = episodes * STEPS, time.perf_counter()
-        lengths = [STEPS] * episodes
-        operator = gp_rl.episode_covariance(kernel, points[:steps], lengths, weights[:steps], rank)
-        total = operator.to_dense().square().sum()
-        total.item()  # waits for a GPU
-        middle = time.perf_counter()
-        total.backward()
-        weights.grad[0].item()
-        return middle - started, time.perf_counter() - middle
-
-    if on_gpu:
-        run(EPISODES)  # CUDA loads its kernels on first use
+def cost_of(work: Callable[[], Any], device: str) -> Cost:
+    if device != "cpu":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        return *run(EPISODES), (torch.cuda.max_memory_allocated() - before) / 1e6
-    gp_rl.episode_covariance(kernel, points[:2], [2], rank=rank).to_dense().backward()  # imports
+        return seconds_of(work), (torch.cuda.max_memory_allocated() - before) / 1e6
     Path("/proc/self/clear_refs").write_text("5")  # forget this process's earlier peak
     before = megabytes("VmRSS")
-    return *run(EPISODES), megabytes("VmHWM") - before
+    return seconds_of(work), megabytes("VmHWM") - before
 
 
-def print_covariance_costs(device: str) -> None:
-    print("| kernel | back end | forward | backward | peak memory above the inputs |")
-    print("|---" * 5 + "|")
-    for name, rank in [("deep RBF", None), ("deep Matérn", None), ("deep RBF", 256)]:
-        forward, backward, peak = in_new_process(covariance_cost, name, rank, device)
-        back_end = f"rank {rank}" if rank else "exact"
-        print(f"| {name} | {back_end} | {forward:.2f} s | {backward:.2f} s | {peak:.0f} MB |")
+def covariance(device: str, episodes: int, steps: int, rank: int | None = RANK) -> Cost:
+    kernel, points = RBFKernel().to(device), walks(episodes, steps, device).requires_grad_()
+    kernel.lengthscale = 3.0
+
+    def work(lengths: list[int]) -> None:
+        part = points[: sum(lengths)]
+        gp_rl.episode_covariance(kernel, part, lengths, rank=rank).to_dense().sum().backward()
+
+    work([3000] * 3)  # loads the compiled code
+    return cost_of(lambda: work([steps] * episodes), device)
 
 
-def print_iteration_costs(device: str) -> None:
-    trainers = {
-        method: gp_rl.Trainer(
-            "HalfCheetah-v4", method=method, device=device, planned_iterations=100, **settings
-        )
-        for method, settings in ITERATION_SETTINGS.items()
+def exact_covariance(device: str, episodes: int, steps: int) -> Cost:
+    return covariance(device, episodes, steps, None)
+
+
+def training(device: str, episodes: int, steps: int, **settings: Any) -> Cost:
+    gym.register("Long-v0", gym.spec("HalfCheetah-v4").entry_point, max_episode_steps=steps)
+    settings = {
+        "device": device,
+        "horizon": steps,
+        **(settings or {"feedback": "episode", "paid": 2}),
     }
-    seconds: dict[str, list[float]] = {method: [] for method in trainers}
-    for _ in range(WARM_UP + TIMED):
-        for method, trainer in trainers.items():  # in turns, so that drift hits all alike
-            started = time.perf_counter()
-            trainer.learn(1)
-            seconds[method].append(time.perf_counter() - started)
-    print("| method | median iteration | ratio to `full` | lowest and highest ratio |")
-    print("|---" * 4 + "|")
-    for method, times in seconds.items():
-        ratios = np.divide(times, seconds["full"])[WARM_UP:]
-        print(
-            f"| `{method}` | {np.median(times[WARM_UP:]):.2f} s | {np.median(ratios):.2f} "
-            f"| {ratios.min():.2f} to {ratios.max():.2f} |"
-        )
+    gp_rl.Trainer("Long-v0", **settings | {"horizon": 300}).learn(2)  # loads the compiled code
+    trainer = gp_rl.Trainer("Long-v0", episodes=episodes, **settings)
+    return cost_of(lambda: trainer.learn(2), device)
 
 
-def history_cost(paid: int, by_step: bool, device: str) -> tuple[float, float, float]:
-    """Seconds for one more payment, seconds for new features, and peak megabytes."""
+def kq_training(device: str, episodes: int, steps: int) -> Cost:
+    return training(device, episodes, steps, method="kq-reward")
+
+
+@torch.no_grad()
+def history(device: str, paid: int, steps: int, by_step: bool = False) -> Cost:
+    """The time of one more payment, and the memory of making the model and of that."""
     torch.manual_seed(0)
-    torch.set_grad_enabled(False)
-    columns = gp_rl.Columns(range(17), range(17, 23), range(23, 40))
-    episodes = list(torch.randn(paid + 1, STEPS, len(columns)).to(device))
-    rewards = [(e[:, 30].sin() - e[:, 20] ** 2).double().cpu().numpy() for e in episodes]
-    rewards = rewards if by_step else [reward.sum() for reward in rewards]
-    model = RewardModel(gp_rl.EpisodeGP(episodes[:EPISODES], columns), 1e-3, 0)
-    model.learn(episodes[:-1], rewards[:-1], episodes[:EPISODES], 0)
-    started = time.perf_counter()
-    model.learn(episodes[-1:], rewards[-1:], episodes[:EPISODES], 1)
-    middle = time.perf_counter()
-    model.gp.rebase(episodes[:EPISODES])
-    model.gp.weights().mean.cpu()
-    return middle - started, time.perf_counter() - middle, megabytes("VmHWM")
+    columns, seconds = gp_rl.Columns(range(17), range(17, 23), range(23, 40)), []
+
+    def work(count: int) -> None:
+        episodes = list(torch.randn(count + 1, steps, len(columns)).to(device))
+        rewards = [(e[:, 30].sin() - e[:, 20] ** 2).double().cpu().numpy() for e in episodes]
+        rewards, batch = rewards if by_step else [r.sum() for r in rewards], episodes[:64]
+        model = RewardModel(gp_rl.EpisodeGP(batch, columns), 1e-3, 0)
+        model.learn(episodes[:-1], rewards[:-1], batch, 0)
+        seconds.append(seconds_of(lambda: model.learn(episodes[-1:], rewards[-1:], batch, 1)))
+
+    work(20)
+    peak = cost_of(lambda: work(paid), device)[1]
+    return seconds[-1], peak
 
 
-def print_history_costs(device: str) -> None:
-    print("| paid episodes | feedback | one more payment | new features | peak host memory |")
-    print("|---" * 5 + "|")
-    for paid, by_step in product((100, 1000), (False, True)):
-        payment, features, peak = in_new_process(history_cost, paid, by_step, device)
-        feedback = "step" if by_step else "episode"
-        print(f"| {paid:,} | {feedback} | {payment:.1f} s | {features:.1f} s | {peak:,.0f} MB |")
+def step_history(device: str, paid: int, steps: int) -> Cost:
+    return history(device, paid, steps, True)
 
 
-TABLES = {
-    "covariance": print_covariance_costs,
-    "iteration": print_iteration_costs,
-    "history": print_history_costs,
+TENFOLD = [(64, 1000), (640, 1000), (64, 10_000)]
+CASES: dict[str, tuple[Callable[..., Cost], list[tuple[int, int]]]] = {
+    "exact covariance and backward": (exact_covariance, TENFOLD[:1]),
+    f"rank {RANK} and backward": (covariance, TENFOLD),
+    "two `posterior` iterations": (training, TENFOLD),
+    "two `kq-reward` iterations": (kq_training, TENFOLD),
+    "a payment, after so many scores": (history, [(100, 1000), (1000, 1000)]),
+    "the same, with rewards for each step": (step_history, [(100, 1000), (1000, 1000)]),
 }
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="+", choices=TABLES)
-    parser.add_argument("--device", default="cpu")
-    arguments = parser.parse_args()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {arguments.device}")
-    for name in arguments.tables:
-        print()
-        TABLES[name](arguments.device)
+
+def rows(device: str) -> Iterator[list[str]]:
+    for name, (function, sizes) in CASES.items():
+        first = None
+        for episodes, steps in sizes:
+            # In a new process, so that no measurement reuses memory that another has freed.
+            with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+                seconds, peak = pool.submit(function, device, episodes, steps).result()
+            growth = f"{seconds / first[0]:.1f}; {peak / first[1]:.1f}" if first else ""
+            yield [name, f"{episodes:,} × {steps:,}", duration(seconds), f"{peak:,.0f} MB", growth]
+            first = first or (seconds, peak)
+
+
+def scaling(device: str) -> None:
+    print_table(["work", "episodes × steps", "time", "peak memory", "both grow by"], rows(device))

@@ -125,7 +125,7 @@ def ppo(device: str) -> None:
 
 def methods(device: str) -> None:
     rivals = {name: partial(trainer(device, **given).learn, 1) for name, given in METHODS.items()}
-    times = in_turns(rivals, 15)
+    times = in_turns(rivals, 24)
     ratios = {name: seconds / times["`full`"] for name, seconds in times.items()}
     print_table(
         ["method", "mean iteration", "ratio to `full`", "lowest and highest"],

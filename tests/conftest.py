@@ -1,5 +1,9 @@
+import os
+
 import pytest
 import torch
+
+os.environ["KEOPS_VERBOSE"] = "0"  # with the `bench` extra, it would print in every subprocess
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = vars(make_parser().parse_args(argv))
-        from gp_rl.cli.commands import COMMANDS  # loads torch
+        with redirect_stdout(sys.stderr):  # GPyTorch loads KeOps if it can, which prints
+            from gp_rl.cli.commands import COMMANDS  # loads torch
 
         # As `python -m` does, so that MODULE may be a file in the working directory.
         sys.path.insert(0, str(Path.cwd()))

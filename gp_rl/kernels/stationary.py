@@ -37,12 +37,12 @@ class Stationary:
         return SLOPES.get(self.nu, (0.0, 1.0, 0.0))
 
     @cached_property
-    def _needs_float64(self) -> bool:
+    def needs_float64(self) -> bool:
         # At ν = ½ the value near zero follows the root of the rounding error.
         return self.nu == 0.5 or float(self.points.norm(dim=-1).max()) ** 2 > FLOAT32_SQUARED_NORM
 
     def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
-        if left.dtype != torch.float64 and self._needs_float64:
+        if left.dtype != torch.float64 and self.needs_float64:
             left, right = left.double(), right.double()
         left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
         left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)

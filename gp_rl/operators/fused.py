@@ -24,7 +24,7 @@ from gp_rl.operators.tiles import tiled_sum
 from gp_rl.unverified import gpu_fast_paths
 
 FEWEST_PAIRS = 2**21  # below this, tiles take a few milliseconds and need no compiling
-CPU_WIDTH, GPU_WIDTH = 128, 31  # columns; beyond, a matrix product is the better way
+CPU_WIDTH, GPU_WIDTH = 128, 32  # columns; beyond, a matrix product is the better way
 GPU_LENGTH = 32  # mean steps of an episode; shorter ones leave a tile mostly empty
 MOST_COLUMNS = 4  # of weights; each is a pass of its own
 
@@ -32,14 +32,14 @@ MOST_COLUMNS = 4  # of weights; each is a pass of its own
 def _back_end(pairwise: Pairwise, left: Packed, right: Packed) -> str | None:
     (steps, width), dtype = left.points.shape, left.points.dtype
     passes = left.weights.shape[1] * right.weights.shape[1]
-    suits = isinstance(pairwise, Stationary) and passes <= MOST_COLUMNS
-    if not suits or steps * len(right.points) < FEWEST_PAIRS:
+    small = steps * len(right.points) < FEWEST_PAIRS
+    if small or passes > MOST_COLUMNS or not isinstance(pairwise, Stationary):
         return None
     if left.points.is_cpu:
         return "cpu" if width <= CPU_WIDTH and dtype in (torch.float32, torch.float64) else None
     long = min(left.lengths.mean(), right.lengths.mean()) >= GPU_LENGTH
     suits = left.points.is_cuda and dtype == torch.float32 and width <= GPU_WIDTH and long
-    return "gpu" if suits and gpu_fast_paths() else None
+    return "gpu" if suits and gpu_fast_paths() and not pairwise.needs_float64 else None
 
 
 class _FusedSum(torch.autograd.Function):

@@ -1,8 +1,8 @@
 """The fused sums on a GPU, in Triton. fused.py states what they compute.
 
 A program takes a tile of one left episode against one right episode, and keeps the kernel values
-in registers. Distances come from differences in full float32: TF32 products would be too coarse.
-There are no atomic additions, so results repeat.
+in registers. Distances come from the tensor cores, as three TF32 products: one alone would be too
+coarse. There are no atomic additions, so results repeat.
 """
 
 from typing import Any
@@ -18,52 +18,58 @@ from gp_rl.kernels.stationary import Stationary
 from gp_rl.operators.packed import Packed
 
 TILE = 64
+OPTIONS = {"num_warps": 4, "enable_fp_fusion": True}
 
 
 @triton.jit
-def _squared_distances(
-    left: tensor, rows: tensor, in_left: tensor, left_steps: tensor,
-    right: tensor, columns: tensor, in_right: tensor, right_steps: tensor,
-    width: tl.constexpr, tile: tl.constexpr,
-) -> tensor:  # fmt: skip
-    squares = tl.zeros((tile, tile), tl.float32)
-    for d in tl.static_range(width):
-        x = tl.load(left + d * left_steps + rows, in_left, 0.0)
-        y = tl.load(right + d * right_steps + columns, in_right, 0.0)
-        gap = x[:, None] - y[None, :]
-        squares += gap * gap
-    return squares
+def _load(points: tensor, rows: tensor, inside: tensor, width: tl.constexpr) -> tensor:
+    return tl.load(points + rows[:, None] * width + tl.arange(0, width), inside[:, None], 0.0)
+
+
+@triton.jit
+def _exp(x: tensor) -> tensor:
+    """In two instructions. `tl.exp` takes five, to keep subnormal results."""
+    return tl.exp2(1.4426950408889634 * x)
+
+
+@triton.jit
+def _exponents(x: tensor, y: tensor, x_terms: tensor, y_terms: tensor) -> tensor:
+    """−‖x − y‖² / 2, where the terms are −‖x‖² / 2 and −‖y‖² / 2."""
+    return tl.dot(x, tl.trans(y), x_terms[:, None] + y_terms[None, :], input_precision="tf32x3")
 
 
 @triton.jit
 def _sums(
-    tiles: tensor, left: tensor, left_weights: tensor, left_steps: tensor,
-    bounds: tensor, right: tensor, right_weights: tensor, right_steps: tensor,
+    tiles: tensor, left: tensor, left_terms: tensor, left_weights: tensor,
+    bounds: tensor, right: tensor, right_terms: tensor, right_weights: tensor,
     episodes: tensor, out: tensor,
     upper: tl.constexpr, gaussian: tl.constexpr, linear: tl.constexpr, square: tl.constexpr,
     width: tl.constexpr, tile: tl.constexpr,
 ) -> None:  # fmt: skip
-    program = tl.program_id(0).to(tl.int64)
+    program = tl.program_id(0)
     index, episode = program // episodes, program % episodes
     if upper:  # noqa: SIM102 (this condition is settled when compiling)
         if episode < tl.load(tiles + 3 * index + 2):
             return
     rows = tl.load(tiles + 3 * index) + tl.arange(0, tile)
     in_left = rows < tl.load(tiles + 3 * index + 1)
+    x, x_terms = _load(left, rows, in_left, width), tl.load(left_terms + rows, in_left, 0.0)
     first, end = tl.load(bounds + episode), tl.load(bounds + episode + 1)
     totals = tl.zeros((tile, tile), tl.float32)
     while first < end:
         columns = first + tl.arange(0, tile)
-        in_right = columns < end
-        squares = _squared_distances(
-            left, rows, in_left, left_steps, right, columns, in_right, right_steps, width, tile
+        inside = columns < end
+        y, y_terms = (
+            _load(right, columns, inside, width),
+            tl.load(right_terms + columns, inside, 0.0),
         )
+        exponents = _exponents(x, y, x_terms, y_terms)
         if gaussian:
-            values = tl.exp(-0.5 * squares)
+            values = _exp(exponents)
         else:
-            r = tl.sqrt(squares)
-            values = (1 + r * (linear + r * square)) * tl.exp(-r)
-        totals += values * tl.load(right_weights + columns, in_right, 0.0)[None, :]
+            r = tl.sqrt(tl.maximum(-2 * exponents, 0.0))
+            values = (1 + r * (linear + r * square)) * _exp(-r)
+        totals += values * tl.load(right_weights + columns, inside, 0.0)[None, :]
         first += tile
     weights = tl.load(left_weights + rows, in_left, 0.0)
     tl.store(out + program, tl.sum(tl.sum(totals, 1).to(tl.float64) * weights.to(tl.float64), 0))
@@ -71,47 +77,41 @@ def _sums(
 
 @triton.jit
 def _pulls(
-    tiles: tensor, left: tensor, left_steps: tensor,
-    bounds: tensor, right: tensor, right_weights: tensor, right_steps: tensor, episodes: tensor,
-    upstream: tensor, out: tensor,
+    tiles: tensor, left: tensor, left_terms: tensor,
+    bounds: tensor, right: tensor, right_terms: tensor, right_weights: tensor,
+    episodes: tensor, upstream: tensor, totals: tensor, out: tensor,
     gaussian: tl.constexpr, linear: tl.constexpr, square: tl.constexpr,
-    pole: tl.constexpr, level: tl.constexpr, rise: tl.constexpr,
-    width: tl.constexpr, slots: tl.constexpr, tile: tl.constexpr,
+    level: tl.constexpr, rise: tl.constexpr, width: tl.constexpr, tile: tl.constexpr,
 ) -> None:  # fmt: skip
-    index = tl.program_id(0).to(tl.int64)
+    index = tl.program_id(0)
     rows = tl.load(tiles + 3 * index) + tl.arange(0, tile)
     in_left, owner = rows < tl.load(tiles + 3 * index + 1), tl.load(tiles + 3 * index + 2)
-    slot = tl.arange(0, slots)[None, :]
-    result = tl.zeros((tile, slots), tl.float64)
+    x, x_terms = _load(left, rows, in_left, width), tl.load(left_terms + rows, in_left, 0.0)
+    total, moves = tl.zeros((tile,), tl.float64), tl.zeros((tile, width), tl.float64)
     episode = 0
     while episode < episodes:
         first, end = tl.load(bounds + episode), tl.load(bounds + episode + 1)
-        totals = tl.zeros((tile, slots), tl.float32)
+        scale = tl.load(upstream + owner * episodes + episode)
         while first < end:
             columns = first + tl.arange(0, tile)
-            in_right = columns < end
-            squares = _squared_distances(
-                left, rows, in_left, left_steps, right, columns, in_right, right_steps, width, tile
-            )
-            weights = tl.load(right_weights + columns, in_right, 0.0)[None, :]
+            inside = columns < end
+            y = _load(right, columns, inside, width)
+            exponents = _exponents(x, y, x_terms, tl.load(right_terms + columns, inside, 0.0))
+            weights = tl.load(right_weights + columns, inside, 0.0)[None, :]
             if gaussian:
-                values = weights * tl.exp(-0.5 * squares)
+                values = weights * _exp(exponents)
                 slopes = values
             else:
-                r = tl.sqrt(squares)
-                decay = weights * tl.exp(-r)
-                values = decay * (1 + r * (linear + r * square))
-                slopes = decay * (pole / tl.maximum(r, 1e-18) + level + rise * r)
-            totals += tl.where(slot == 0, tl.sum(values, 1)[:, None], 0.0)
-            for d in tl.static_range(width):
-                x = tl.load(left + d * left_steps + rows, in_left, 0.0)
-                y = tl.load(right + d * right_steps + columns, in_right, 0.0)
-                move = tl.sum(slopes * (y[None, :] - x[:, None]), 1)
-                totals += tl.where(slot == d + 1, move[:, None], 0.0)
+                r = tl.sqrt(tl.maximum(-2 * exponents, 0.0))
+                decay = weights * _exp(-r)
+                values, slopes = decay * (1 + r * (linear + r * square)), decay * (level + rise * r)
+            move = tl.dot(slopes, y, input_precision="tf32x3") - tl.sum(slopes, 1)[:, None] * x
+            total += scale * tl.sum(values, 1).to(tl.float64)
+            moves += scale * move.to(tl.float64)
             first += tile
-        result += totals.to(tl.float64) * tl.load(upstream + owner * episodes + episode)
         episode += 1
-    tl.store(out + rows[:, None] * (width + 1) + slot, result, in_left[:, None] & (slot <= width))
+    tl.store(totals + rows, total, in_left)
+    tl.store(out + rows[:, None] * width + tl.arange(0, width), moves, in_left[:, None])
 
 
 def _tiles(left: Packed) -> tuple[Tensor, Tensor]:
@@ -123,32 +123,32 @@ def _tiles(left: Packed) -> tuple[Tensor, Tensor]:
     return tuple(torch.as_tensor(x, device=left.points.device) for x in (table, counts))  # type: ignore[return-value]
 
 
+def _side(side: Packed) -> tuple[Tensor, Tensor, Tensor]:
+    """The points, with zeros up to a width that the tensor cores take; their terms; the weights."""
+    points, width = side.points, side.points.shape[1]
+    padded = torch.nn.functional.pad(points, (0, max(triton.next_power_of_2(width), 16) - width))
+    return padded.contiguous(), -0.5 * points.square().sum(1), side.weights.contiguous()
+
+
 def _right_side(right: Packed) -> tuple[Any, ...]:
-    points, weights, lengths = right
-    bounds = torch.as_tensor(np.append(0, lengths.cumsum()), device=points.device)
-    return bounds, points.mT.contiguous(), weights.contiguous(), len(points), len(lengths)
+    bounds = torch.as_tensor(np.append(0, right.lengths.cumsum()), device=right.points.device)
+    return bounds, *_side(right), len(right.lengths)
 
 
 def sums(profile: Stationary, left: Packed, right: Packed, upper: bool) -> Tensor:
-    (tiles, counts), (steps, width) = _tiles(left), left.points.shape
+    (tiles, counts), rows = _tiles(left), _side(left)
     out = left.points.new_zeros(len(tiles), len(right.lengths), dtype=torch.float64)
-    given = (
-        tiles,
-        left.points.mT.contiguous(),
-        left.weights.contiguous(),
-        steps,
-        *_right_side(right),
-    )
+    shape = upper, profile.gaussian, *profile.factor, rows[0].shape[1], TILE
     with torch.cuda.device_of(out):
-        _sums[(out.numel(),)](*given, out, upper, profile.gaussian, *profile.factor, width, TILE)
+        _sums[(out.numel(),)](tiles, *rows, *_right_side(right), out, *shape, **OPTIONS)
     return torch.segment_reduce(out, "sum", lengths=counts, unsafe=True)
 
 
 def pulls(profile: Stationary, left: Packed, right: Packed, upstream: Tensor) -> Tensor:
-    tiles, (steps, width) = _tiles(left)[0], left.points.shape
-    out = left.points.new_zeros(steps, 1 + width, dtype=torch.float64)
-    given = tiles, left.points.mT.contiguous(), steps, *_right_side(right), upstream.contiguous()
-    shape = profile.gaussian, *profile.factor, *profile.slope
+    tiles, (points, terms, _) = _tiles(left)[0], _side(left)
+    totals, out = (torch.zeros_like(x, dtype=torch.float64) for x in (terms, points))
+    given = tiles, points, terms, *_right_side(right), upstream.contiguous(), totals, out
+    shape = profile.gaussian, *profile.factor, *profile.slope[1:], points.shape[1], TILE
     with torch.cuda.device_of(out):
-        _pulls[(len(tiles),)](*given, out, *shape, width, triton.next_power_of_2(width + 1), TILE)
-    return out
+        _pulls[(len(tiles),)](*given, *shape, **OPTIONS)
+    return torch.cat([totals[:, None], out[:, : left.points.shape[1]]], 1)

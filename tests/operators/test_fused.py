@@ -10,15 +10,21 @@ from gpytorch.kernels import MaternKernel, RBFKernel
 
 from gp_rl import DeepKernel, episode_covariance
 from gp_rl.unverified import SWITCH
-from tests.operators.fused_cases import CASES, check
+from tests.conftest import NO_GPU
+from tests.operators.fused_cases import CASES, GPU_CASES, check
 from tests.operators.reference import centred_error, dense
 
 
 @pytest.mark.parametrize(("nu", "shape"), CASES)
-def test_the_fused_sum_and_its_gradients_are_the_dense_ones(nu, shape, device):
-    check("cpu" if device == "cpu" else "gpu", nu, shape, device)
-    if device == "cpu":
-        check("cpu", nu, shape, device, torch.float64, width=10)
+def test_the_fused_sum_and_its_gradients_are_the_dense_ones(nu, shape):
+    check("cpu", nu, shape, "cpu")
+    check("cpu", nu, shape, "cpu", torch.float64, width=10)
+
+
+@NO_GPU
+@pytest.mark.parametrize(("nu", "shape"), GPU_CASES)
+def test_so_are_they_on_cuda(nu, shape):
+    check("gpu", nu, shape, "cuda")
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
@@ -26,7 +32,7 @@ def test_the_triton_kernels_logic_in_its_interpreter():
     """In a process of its own, since Triton reads the variable when the kernels are defined."""
     command = [sys.executable, "-m", "tests.operators.fused_cases"]
     options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"TRITON_INTERPRET": "1"}}
-    assert subprocess.check_output(command, text=True, **options).endswith("12 passed\n")
+    assert subprocess.check_output(command, text=True, **options).endswith("9 passed\n")
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
@@ -43,19 +49,24 @@ def test_the_triton_kernels_compile_for_an_h100(name, gaussian, tmp_path, monkey
     constants = {
         "upper": True,
         "gaussian": gaussian,
-        "width": 10,
-        "slots": 16,
+        "width": 16,
         "tile": fused_gpu.TILE,
     }
-    constants |= dict.fromkeys(["linear", "square", "pole", "level", "rise"], 0.5)
-    kinds = {"tiles": "*i64", "bounds": "*i64", "out": "*fp64", "upstream": "*fp64"}
-    kinds |= dict.fromkeys(["left_steps", "right_steps", "episodes"], "i32")
+    constants |= dict.fromkeys(["linear", "square", "level", "rise"], 0.5)
+    kinds = {
+        "tiles": "*i64",
+        "bounds": "*i64",
+        "out": "*fp64",
+        "totals": "*fp64",
+        "upstream": "*fp64",
+    }
+    kinds["episodes"] = "i32"
     kinds |= dict.fromkeys(constants, "constexpr")
     signature = {argument: kinds.get(argument, "*fp32") for argument in kernel.arg_names}
     given = {key: value for key, value in constants.items() if key in signature}
     source = triton.compiler.ASTSource(kernel, signature, given)
-    code = triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"]
-    assert "ex2.approx" in code and "tf32" not in code
+    code = triton.compile(source, GPUTarget("cuda", 90, 32), fused_gpu.OPTIONS).asm["ptx"]
+    assert "ex2.approx" in code and "wgmma" in code
 
 
 @pytest.mark.parametrize("base", [RBFKernel, MaternKernel])
@@ -64,8 +75,10 @@ def test_a_large_sum_is_fused_unasked_and_float32_holds_at_any_scale(
     base, scale, device, monkeypatch
 ):
     monkeypatch.setenv(SWITCH, "1")
-    monkeypatch.setattr("gp_rl.operators.fused.tiled_sum", None)
+    if device == "cpu" or scale == 1:  # far apart, a GPU takes tiles in float64
+        monkeypatch.setattr("gp_rl.operators.fused.tiled_sum", None)
     kernel = DeepKernel(4, torch.nn.Identity(), base()).to(device)
+    kernel.base_kernel.lengthscale = 2.0
     centres = scale * torch.randn(8, 1, 4).repeat(2, 1, 1)
     points, lengths = (centres + torch.randn(16, 100, 4)).flatten(0, 1).to(device), [100] * 16
     found = episode_covariance(kernel, points, lengths).to_dense()
