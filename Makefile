@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint docs gpu
 
 demo: $(INSTALLED)
 	$(BIN)/gp-rl train InvertedDoublePendulum-v5 --feedback episode --budget 100 --iterations 50 --device cpu
@@ -14,6 +14,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy gp_rl
+	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 # Verifies and measures the code that has yet to run on a GPU.
 gpu: $(INSTALLED)

@@ -10,13 +10,15 @@ from collections import defaultdict
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
+import timing
 import torch
 from learning import train
 from reports import print_table
-from runner import Run, parse_arguments, read, run_missing
+from runner import Run, make_parser, read, run_missing
 from torch import Tensor
 
 import gp_rl
@@ -106,19 +108,20 @@ def measure(arm: str, settings: dict[str, Any], seed: int) -> Run:
 
 
 def print_errors(runs: list[Run]) -> None:
-    """The mean relative squared error, with the range of the seeds' means, and the cosine."""
+    """The mean relative squared error and the mean cosine. Then, for each seed, the geometric
+    mean over its batches of the gradient-aware error as a share of the scalar one."""
     cells = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for checkpoint, rule, *values in run["rows"]:
-            cells[run["arm"], checkpoint, rule][run["seed"]].append(values)
-    print(f"| run | iteration | {' | '.join(RULES)} |\n" + "|---" * (2 + len(RULES)) + "|")
-    for arm, checkpoint in sorted({key[:2] for key in cells}):
-        texts = []
-        for rule in RULES:
-            errors, cosines = np.mean(list(cells[arm, checkpoint, rule].values()), 1).T
-            spread = f"{errors.min():.2f} to {errors.max():.2f}"
-            texts.append(f"{errors.mean():.2f} ({spread}); {cosines.mean():.2f}")
-        print(f"| {arm} | {checkpoint} | {' | '.join(texts)} |")
+            cells[run["arm"], checkpoint][rule].append(values)
+
+    def row(arm: str, checkpoint: int) -> list[str]:
+        found = {rule: np.array(values) for rule, values in cells[arm, checkpoint].items()}
+        texts = [f"{v[:, 0].mean():#.2g}; {v[:, 1].mean():.3f}" for v in found.values()]
+        logs = np.log(found["gradient-aware"][:, 0] / found["scalar"][:, 0]).reshape(-1, BATCHES)
+        return [arm, str(checkpoint), *texts, "; ".join(f"{x:.2f}" for x in np.exp(logs.mean(1)))]
+
+    timing.print_table(["run", "iteration", *RULES, "aware ÷ scalar"], starmap(row, sorted(cells)))
 
 
 ARMS = {
@@ -139,12 +142,12 @@ LEARNING_ARMS = {
 }
 
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, SEEDS)
+    arguments = make_parser(__doc__, SEEDS).parse_args()
     if "error" in arguments.suites:
-        run_missing("gradient-error", ARMS, SEEDS["error"], measure, arguments.workers)
+        run_missing("gradient-error", ARMS, SEEDS["error"], measure, arguments)
         print_errors(read("gradient-error"))
     if "learning" in arguments.suites:
-        run_missing("gradient-learning", LEARNING_ARMS, SEEDS["learning"], train, arguments.workers)
+        run_missing("gradient-learning", LEARNING_ARMS, SEEDS["learning"], train, arguments)
         tasks: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
         for run in sorted(read("gradient-learning"), key=lambda run: run["arm"]):
             task, name = run["arm"].split(": ")

@@ -13,7 +13,7 @@ import cma
 import numpy as np
 from heating import STEPS, Heating, score
 from matplotlib.figure import Figure
-from runner import DOCS, Run, parse_arguments, read, run_missing
+from runner import DOCS, Run, make_parser, read, run_missing
 
 import gp_rl
 from gp_rl.runs.plots import draw_panel
@@ -114,5 +114,5 @@ def report() -> None:
 
 
 if __name__ == "__main__":
-    run_missing("heating", ARMS, SEEDS, run, parse_arguments(__doc__, ["heating"]).workers)
+    run_missing("heating", ARMS, SEEDS, run, make_parser(__doc__, ["heating"]).workers).parse_args()
     report()

@@ -14,7 +14,7 @@ import network_reward  # noqa: F401 (adds its methods)
 import numpy as np
 from hard_rewards import HARD_REWARDS, HardReward
 from reports import REFERENCE, draw_side_by_side, print_table
-from runner import DOCS, Run, parse_arguments, read, run_missing
+from runner import DOCS, Run, make_parser, read, run_missing
 
 import gp_rl
 from gp_rl.runs.plots import curve, draw
@@ -137,7 +137,7 @@ def report(suite: str) -> None:
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, SUITES)
+    arguments = make_parser(__doc__, SUITES).parse_args()
     for name in arguments.suites:
-        run_missing(name, SUITES[name], SEEDS[name], train, arguments.workers)
+        run_missing(name, SUITES[name], SEEDS[name], train, arguments)
         report(name)

@@ -14,7 +14,7 @@ from gp_rl.descent import Descent
 from gp_rl.gp.features import Standardiser
 from gp_rl.networks import mlp
 from gp_rl.pg.advantages import Critic, clock, estimate_advantages
-from gp_rl.pg.batch import Batch, transitions
+from gp_rl.pg.batch import Batch
 from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective
 from gp_rl.pg.methods import METHODS
@@ -87,7 +87,7 @@ class NetworkReward(Estimator):
         self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
         config = self.context.learning
-        episodes = transitions(batch, self.context.policy, torch.zeros(()))
+        episodes = self.context.transitions(batch.source, torch.zeros(()))
         self.episodes += [self.seen(episodes[index]) for index in paid.indices]
         self.scores += paid.totals.tolist()
         self.model.fit(self.episodes, torch.tensor(self.scores), rng)

@@ -1,10 +1,12 @@
-"""Tables and figures from the runs of learning.py."""
+"""Tables and figures from the runs of a suite."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from runner import Run
+from scipy import stats
 
 from gp_rl.runs.plots import TRAIN, draw_panel
 
@@ -19,6 +21,26 @@ def final(run: Run) -> float:
 
 def number(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 20 else 1}f}"
+
+
+def interval(values: Sequence[float] | np.ndarray) -> str:
+    """The mean over seeds, with its 95% interval by Student's t."""
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    return f"{digits(float(np.mean(values)))} ± {digits((high - low) / 2)}"
+
+
+def digits(value: float) -> str:
+    places = 0 if abs(value) >= 20 else 1 if abs(value) >= 2 else 2 if abs(value) >= 0.02 else 3
+    return f"{value:,.{places}f}".replace("-", "−")
+
+
+def compare(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> str:
+    """Whether `first` is higher, by Welch's 95% interval on the difference of the means."""
+    if min(len(first), len(second)) < 3:
+        return "too few seeds"
+    low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    verdict = "**holds**" if low > 0 else "**does not hold**" if high < 0 else "cannot tell"
+    return f"{digits((low + high) / 2)} ± {digits((high - low) / 2)}: {verdict}"
 
 
 def print_table(tasks: Tasks) -> None:

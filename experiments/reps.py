@@ -17,7 +17,7 @@ from gpytorch.kernels import Kernel, MaternKernel
 from matplotlib.figure import Figure
 from numpy.lib.stride_tricks import sliding_window_view
 from reps_bounds import BOUNDS, best_reward, random_reward
-from runner import DOCS, Run, parse_arguments, read, run_missing
+from runner import DOCS, Run, make_parser, read, run_missing
 
 import gp_rl
 from gp_rl.envs.control import SwingUp
@@ -181,7 +181,7 @@ def report(suite: str) -> None:
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, SUITES)
+    arguments = make_parser(__doc__, SUITES).parse_args()
     for name in arguments.suites:
-        run_missing(f"reps-{name}", SUITES[name], SEEDS, run, arguments.workers)
+        run_missing(f"reps-{name}", SUITES[name], SEEDS, run, arguments)
         report(name)

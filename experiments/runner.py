@@ -1,16 +1,20 @@
-"""Runs a suite's arms and seeds on local processes, one thread each, and keeps the results."""
+"""Runs a grid of arms and seeds on local processes or a Ray cluster, and keeps the results."""
 
 import argparse
 import json
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from multiprocessing import get_context
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any
 
-RESULTS = Path(__file__).parent / "results"
-DOCS = Path(__file__).parents[1] / "docs"
+from gp_rl.errors import require
+from gp_rl.rewards.workers import EXECUTORS
+
+HERE = Path(__file__).parent
+RESULTS, DOCS = HERE / "results", HERE.parent / "docs"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 Run = dict[str, Any]
 Arms = Mapping[str, dict[str, Any]]
@@ -22,27 +26,51 @@ def read(suite: str) -> list[Run]:
     return sorted(map(json.loads, lines), key=lambda run: run["seed"])
 
 
+def missing(suite: str, arms: Arms, seeds: Iterable[int]) -> list[tuple[str, int]]:
+    done = {(result["arm"], result["seed"]) for result in read(suite)}
+    return [(arm, seed) for seed in seeds for arm in arms if (arm, seed) not in done]
+
+
 def run_missing(
-    suite: str, arms: Arms, seeds: Iterable[int], run: Callable[..., Run], workers: int
+    suite: str, arms: Arms, seeds: Iterable[int], run: Callable[..., Run], how: argparse.Namespace
 ) -> None:
     """Call `run(arm, settings, seed)` for what the suite's file lacks, and add each as it ends."""
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the workers
+    if not (waiting := missing(suite, arms, seeds)):
+        return
+    os.environ.update(ONE_THREAD)  # for the workers
     RESULTS.mkdir(exist_ok=True)
-    done = {(result["arm"], result["seed"]) for result in read(suite)}
-    with ProcessPoolExecutor(workers, mp_context=get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(run, arm, settings, seed)
-            for seed in seeds
-            for arm, settings in arms.items()
-            if (arm, seed) not in done
-        ]
-        for job in as_completed(jobs):
-            with (RESULTS / f"{suite}.jsonl").open("a") as file:
-                print(json.dumps(job.result(), separators=(",", ":")), file=file)
+    if how.ray:
+        require("ray", extra="ray")
+        import ray
+
+        surroundings = {"working_dir": str(HERE), "env_vars": ONE_THREAD}
+        ray.init(address="auto", runtime_env=surroundings, ignore_reinit_error=True)
+    workers, running = EXECUTORS["ray" if how.ray else "local"](how.workers, None), set[Future]()
+    try:
+        while running or (waiting and time.monotonic() < how.deadline):
+            while waiting and len(running) < how.workers and time.monotonic() < how.deadline:
+                arm, seed = waiting.pop(0)
+                running.add(workers.submit(run, arm, arms[arm], seed))
+            ended, running = wait(running, return_when=FIRST_COMPLETED)
+            for job in ended:
+                with (RESULTS / f"{suite}.jsonl").open("a") as file:
+                    print(json.dumps(job.result(), separators=(",", ":")), file=file)
+    finally:
+        workers.stop()
+    if waiting:
+        raise SystemExit(f"The time is up. {len(waiting)} runs are left for the same command.")
 
 
-def parse_arguments(doc: str, suites: Iterable[str]) -> argparse.Namespace:
+def make_parser(doc: str, suites: Iterable[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument("suites", nargs="+", choices=suites)
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
-    return parser.parse_args()
+    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="runs at a time")
+    parser.add_argument("--ray", action="store_true", help="on the Ray cluster that is running")
+    parser.add_argument(
+        "--minutes",
+        dest="deadline",
+        type=lambda text: time.monotonic() + 60 * float(text),
+        default="inf",
+        help="start no run after this long",
+    )
+    return parser

@@ -1,6 +1,6 @@
 """A ragged batch of episodes, packed without padding. It carries no rewards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -52,6 +52,9 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Episode:
         """A copy, so that a reward function cannot change what the learner sees."""

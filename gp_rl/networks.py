@@ -29,7 +29,11 @@ class Tanh(nn.Tanh):
     """By NumPy on a CPU. Torch's comes from MKL, which is ten times slower on AMD's processors."""
 
     def forward(self, values: Tensor) -> Tensor:
-        return _Tanh.apply(values) if values.is_cpu else values.tanh()
+        return (
+            _Tanh.apply(values)
+            if values.is_cpu and not torch.compiler.is_compiling()
+            else values.tanh()
+        )
 
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": Tanh, "relu": nn.ReLU}

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import gp_rl
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -29,19 +31,22 @@ def test_a_model_runs_alone_from_any_folder_on_the_public_api(path, tmp_path):
     assert low <= float(printed.split()[-1]) <= high
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/training.md",
-        "docs/posterior.md",
-        "docs/covariance.md",
-        "docs/reps.md",
-        "docs/scoring.md",
-    ],
-)
+def samples_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+PAGES = list(filter(samples_of, [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert samples
-    exec("\n".join(samples), {"__name__": "samples"})
+    if "botorch" in (samples := samples_of(page)):  # it would change the other tests' settings
+        subprocess.run([sys.executable, "-c", samples], check=True)
+    else:
+        exec(samples, {"__name__": "samples"})
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"::: gp_rl\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(gp_rl._HOMES)

@@ -103,6 +103,13 @@ def make_parser() -> Parser:
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
     evaluate.add_argument("--device", default="auto", metavar="D", help="(default: auto)")
 
+    export = commands.add_parser("export", help="write a policy that plain PyTorch runs")
+    export.add_argument("run", metavar="RUN", type=Path)
+    export.add_argument("file", metavar="FILE.pt2", type=Path)
+    export.add_argument("--env", help="a Gymnasium id (default: the run's)")
+    export.add_argument("--best", action="store_true", help="the best policy, not the last")
+    _add_sources(export, "kernel", default="the run's")
+
     plot = commands.add_parser("plot", help="draw learning curves, with a band over seeds")
     plot.add_argument("runs", metavar="RUN", type=Path, nargs="+")
     plot.add_argument(

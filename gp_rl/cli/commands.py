@@ -137,6 +137,29 @@ def _new_folder(name: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
+def _trained(
+    run: Path,
+    env: str | None,
+    kernel: str | None,
+    best: bool,
+    combine: str | None = None,
+    device: str = "cpu",
+) -> Trainer | Learner:
+    if (config := RunFolder(run).config()).get("command") != "reps":
+        return Trainer.load(run, env=env, device=device, combine=combine)
+    if best:
+        raise UserError("a REPS run keeps only its last policy; leave out --best")
+    if combine:
+        raise UserError("a REPS run adds components up; leave out --combine")
+    return _learner_of(config).load(run, env=env, kernel=kernel)
+
+
+def export(run: Path, file: Path, env: str | None, kernel: str | None, best: bool) -> None:
+    with closing(_trained(run, env, kernel, best)) as policy:
+        policy.export(file, **{"best": True} if best else {})
+    print(f"Policy: {file}")
+
+
 def evaluate(
     run: Path,
     episodes: int,
@@ -151,15 +174,7 @@ def evaluate(
 ) -> None:
     function = None if reward is None else function_of("reward", reward)
     config, options = RunFolder(run).config(), {"best": True} if best else {}
-    policy: Trainer | Learner
-    if config.get("command") != "reps":
-        policy = Trainer.load(run, env=env, device=device, combine=combine)
-    elif best:
-        raise UserError("a REPS run keeps only its last policy; leave out --best")
-    elif combine:
-        raise UserError("a REPS run adds components up; leave out --combine")
-    else:
-        policy = _learner_of(config).load(run, env=env, kernel=kernel)
+    policy = _trained(run, env, kernel, best, combine, device)
     with closing(policy):
         returns = policy.evaluate(episodes, function, not stochastic, seed, **options)
     print(
@@ -190,5 +205,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "ask": ask,
     "tell": tell,
     "eval": evaluate,
+    "export": export,
     "plot": plot,
 }

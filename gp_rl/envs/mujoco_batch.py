@@ -26,6 +26,8 @@ def _load_quietly(entry_point: str) -> MujocoEnv:
 class MujocoBatch:
     """Uses as many threads as torch does, so OMP_NUM_THREADS limits both."""
 
+    takes_all_cores = True
+
     def __init__(self, entry_point: str, width: int, time_limit: int | None) -> None:
         self.env, self.task = _load_quietly(entry_point), TASKS[entry_point]
         self.width, self.time_limit = width, time_limit or np.inf

@@ -1,6 +1,7 @@
 """Whole episodes from a simulator and a policy."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import count
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Episodes, Observations, concatenate, take
 from gp_rl.errors import UserError, blame
+from gp_rl.threads import one_blas_thread
 
 STEP_CAP = 10_000  # for an episode with no horizon: one that never ends would fill the memory
 
@@ -35,6 +37,13 @@ def roll_out(
     simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
     """One episode for each id, and apart from them the environment's own rewards."""
+    with one_blas_thread() if getattr(simulator, "takes_all_cores", False) else nullcontext():
+        return _roll_out(simulator, act, ids, seeds, horizon)
+
+
+def _roll_out(
+    simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
+) -> tuple[Episodes, list[np.ndarray]]:
     steps: list[_Step] = []
     seen: list[tuple[np.ndarray, Observations]] = []
     terminated = np.zeros(len(ids), dtype=bool)

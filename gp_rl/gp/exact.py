@@ -1,8 +1,6 @@
 """What makes a marginal likelihood exact at every size, whatever GPyTorch's settings."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from gpytorch import settings
@@ -11,16 +9,9 @@ from gpytorch.mlls import AddedLossTerm
 from torch import Tensor
 
 
-@contextmanager
-def exact_solves() -> Iterator[None]:
-    """Cholesky at every size. GPyTorch's default turns approximate above 800 points."""
-    with settings.fast_computations(False, False, False):
-        yield
-
-
 class _ExactDensity:
     def log_prob(self, value: Tensor) -> Tensor:
-        # Not `exact_solves`, which would make a low-rank covariance dense.
+        # GPyTorch turns approximate above 800 points. Its slow path would make a low rank dense.
         with settings.fast_computations(log_prob=True), settings.max_cholesky_size(sys.maxsize):
             return super().log_prob(value)  # type: ignore[misc]
 

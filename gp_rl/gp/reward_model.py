@@ -105,7 +105,8 @@ class RewardModel:
     def forecast(self, episodes: Sequence[Tensor], earlier: Any = None) -> SingleForecast:
         """An `earlier` forecast of the same episodes may save computing their features."""
         parts = self.gp.parts
-        design = earlier.design if earlier and earlier.parts is parts else parts.design(episodes)
+        known = isinstance(earlier, SingleForecast) and earlier.parts is parts
+        design = earlier.design if known else parts.design(episodes)
         return self.forecast_from(episodes, design)
 
     def forecast_from(self, episodes: Sequence[Tensor], design: Any) -> SingleForecast:

@@ -50,6 +50,10 @@ class ExactRegression:
     def mean(self, inputs: np.ndarray) -> np.ndarray:
         return self._values(inputs) @ self._coefficients
 
+    def expansion(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points and the weights for which the mean is kernel(x, points) @ weights."""
+        return self.inputs, self._coefficients
+
     def posterior(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean (n, k), and the latent variance (n,) that the outputs share."""
         values = self._values(inputs)
@@ -107,6 +111,9 @@ class InducingRegression:
 
     def mean(self, inputs: np.ndarray) -> np.ndarray:
         return self.basis(inputs) @ self.coefficients
+
+    def expansion(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.basis.points, self.basis.whitening @ self.coefficients
 
     def posterior(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As the exact one. The variance includes what the inducing points do not span."""

@@ -63,8 +63,8 @@ class Basis:
         self.kernel, self.points, self._values = kernel, points, kernel.against(points)
         # A linear kernel is zero on observations that never change.
         gram = self._values(points) + np.finfo(float).tiny * np.eye(len(points))
-        self._whitening = dtrtri(cholesky(gram))[0]
+        self.whitening = dtrtri(cholesky(gram))[0]
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """(n, D) to (n, m)."""
-        return self._values(inputs) @ self._whitening
+        return self._values(inputs) @ self.whitening

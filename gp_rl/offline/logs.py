@@ -9,9 +9,9 @@ from gymnasium import spaces
 from torch import Tensor
 
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.envs.transitions import columns_for, transitions
 from gp_rl.episodes import Episode, Observations, map_observations
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError, blame
-from gp_rl.kernels import Columns
 
 
 def _episode(index: int, record: Any) -> Episode:
@@ -65,14 +65,12 @@ class Log:
         )
         self._actions = actions_of(first_of(action_space, "action_space", first.actions))
         # States are measured from one of them, so that an offset costs float32 no digits.
-        self._origin = self._rows(first)[0].mean(0)
+        self._origin = torch.from_numpy(self._states(first).mean(0))
         self.steps = list(map(self._steps, self.episodes))
-        states, actions = self._encoder.size, self._actions.size
-        shape = self._encoder.space.shape
-        columns = Columns(range(states), range(states, states + actions), state_shape=shape)
-        self.columns = columns.with_next_state()
+        self.columns = columns_for(self._encoder, self._actions).with_next_state()
 
-    def _rows(self, episode: Episode) -> tuple[np.ndarray, np.ndarray]:
+    def _states(self, episode: Episode) -> np.ndarray:
+        """Flat, once the whole episode has been checked."""
         actions, space = episode.actions, self._actions.space
         try:
             if not actions.ndim or not len(actions) or actions.shape[1:] != space.shape:
@@ -90,9 +88,8 @@ class Log:
                 )
         except UserError as error:
             raise UserError(f"episode {episode.id}: {error}") from error
-        return states, self._actions.features(actions)
+        return states
 
     def _steps(self, episode: Episode) -> Tensor:
-        states, actions = self._rows(episode)
-        states = states - self._origin
-        return torch.from_numpy(np.hstack([states[:-1], actions, states[1:]], dtype=np.float32))
+        self._states(episode)
+        return transitions(episode, self._encoder, self._actions, self._origin)

@@ -87,7 +87,9 @@ def fused_sum(back_end: str, profile: Stationary, *sides: Packed) -> Tensor:
     ]
     tensors = [tensor for side in single for tensor in side[:2]]
     module = import_module(f"gp_rl.operators.fused_{back_end}")  # each loads its compiler
-    return _FusedSum.apply(module, profile, [side.lengths for side in single], *tensors)
+    total = _FusedSum.apply(module, profile, [side.lengths for side in single], *tensors)
+    # The loops take their input for finite, and could turn a diverged kernel's NaN into a number.
+    return total + sum(0 * side.points.detach().sum() for side in sides)
 
 
 def double_sum(pairwise: Pairwise, state: Sequence[Tensor], *sides: Packed) -> Tensor:

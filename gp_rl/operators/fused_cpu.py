@@ -92,6 +92,7 @@ def _sums(
     out: Array,
 ) -> None:
     gaussian, rate, floor, one, linear, square = shape[:6]
+    farthest = floor / rate  # beyond, the polynomial would grow while the decay stands still
     for index, start in enumerate(starts):
         block = _block_of(left, start)
         squares, totals = np.empty_like(block[0]), np.empty_like(block[0])
@@ -106,7 +107,7 @@ def _sums(
                             totals[t] += weight * _decay(squares[t], rate, floor, series)
                     else:
                         for t in range(len(squares)):
-                            r = np.sqrt(squares[t])
+                            r = min(np.sqrt(squares[t]), farthest)
                             factor = weight * (one + r * (linear + r * square))
                             totals[t] += factor * _decay(r, rate, floor, series)
                 for t in range(min(BLOCK, len(left) - start)):
@@ -127,6 +128,7 @@ def _pulls(
     out: Array,
 ) -> None:
     gaussian, rate, floor, one, linear, square, pole, level, rise, tiny = shape
+    farthest = floor / rate
     for start in starts:
         block, count = _block_of(left, start), min(BLOCK, len(left) - start)
         squares, totals, moves = np.empty_like(block[0]), np.empty_like(block[0]), block.copy()
@@ -143,7 +145,7 @@ def _pulls(
                             totals[t] += squares[t]
                     else:
                         for t in range(len(squares)):
-                            r = np.sqrt(squares[t])
+                            r = min(np.sqrt(squares[t]), farthest)
                             value = weight * _decay(r, rate, floor, series)
                             totals[t] += value * (one + r * (linear + r * square))
                             squares[t] = value * (pole / max(r, tiny) + level + rise * r)

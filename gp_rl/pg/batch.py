@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import Episode, Episodes, take
+from gp_rl.episodes import Episodes, take
 from gp_rl.pg.policy import Policy
 
 CHUNK_VALUES = 2**22  # images are flattened to float64 only this many values at a time
@@ -89,22 +89,3 @@ def make_batch(episodes: Episodes, policy: Policy) -> Batch:
         terminated=tensor(episodes.terminated),
         source=episodes,
     )
-
-
-def transitions(batch: Batch, policy: Policy, origin: Tensor) -> list[Tensor]:
-    """Each episode's steps (s, a, s′), free of the policy's scaling, which keeps changing.
-
-    States are measured from `origin`, so that an offset costs float32 no digits.
-    """
-    assert batch.source is not None
-    rows = [(part - origin).float() for part in flat_observations(batch.source, policy)]
-    states = torch.cat(rows).split((batch.source.lengths + 1).tolist())
-    actions = batch.actions.split(batch.source.lengths.tolist())
-    return [torch.cat([s[:-1], a, s[1:]], 1) for s, a in zip(states, actions, strict=True)]
-
-
-def transitions_of(episode: Episode, policy: Policy, origin: Tensor) -> Tensor:
-    """The same for one episode from the ledger."""
-    states = (policy.flatten(episode.observations) - origin).float()
-    actions = states.new_tensor(policy.actions.features(episode.actions))
-    return torch.cat([states[:-1], actions, states[1:]], 1)

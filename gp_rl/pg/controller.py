@@ -14,7 +14,8 @@ from gp_rl.pg.policy import Policy
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.evaluation import evaluate
-from gp_rl.runs.folder import Metrics
+from gp_rl.runs.export import export_policy
+from gp_rl.runs.folder import Metrics, PathLike
 from gp_rl.seeds import Stream, derive_seeds
 
 
@@ -53,7 +54,7 @@ class Controller:
         """The action for one observation or a batch of them, as in Stable-Baselines3."""
         rng = None if deterministic else self._predict_rng
         observations, is_batch = self.policy.encoder.as_batch(observation)
-        _, actions = self._acting(best)(observations, rng)
+        _, actions = Actor(self._acting(best))(observations, rng)
         return actions if is_batch else actions[0], None
 
     def evaluate(
@@ -68,7 +69,7 @@ class Controller:
 
         Only a `reward` passed here is called, once an episode and outside the budget.
         """
-        act, horizon = self._acting(best), self.plan.horizon
+        act, horizon = Actor(self._acting(best)), self.plan.horizon
         combiner = None if reward is None else self.combiner
         return evaluate(
             self.simulator, act, episodes, reward, deterministic, seed, horizon, combiner
@@ -78,11 +79,16 @@ class Controller:
     def combiner(self) -> Combiner:
         raise NotImplementedError
 
+    def export(self, path: PathLike, best: bool = False) -> None:
+        """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations."""
+        policy = deepcopy(self._acting(best))
+        export_policy(path, policy.encoder.space, policy, policy.actions)
+
     def close(self) -> None:
         """Close the environments."""
         self.simulator.close()
 
-    def _acting(self, best: bool) -> Actor:
+    def _acting(self, best: bool) -> Policy:
         if best and not self.best:
             raise UserError("only a `posterior` run with a finished iteration has a best policy")
-        return Actor(self._best_policy if best else self.policy)
+        return self._best_policy if best else self.policy

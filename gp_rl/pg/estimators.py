@@ -1,7 +1,7 @@
 """What a method is given, and what it must do: choose whom to pay, and learn from the payments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.envs.transitions import columns_for, transitions
 from gp_rl.episodes import Episode
 from gp_rl.gp.regressor import unit, weighted_moments
 from gp_rl.gp.scores import Result
@@ -50,9 +51,10 @@ class Context:
     @property
     def columns(self) -> Columns:
         """Those of z = (s, a)."""
-        states, actions = self.policy.encoder.size, self.policy.actions.size
-        shape = self.policy.encoder.space.shape
-        return Columns(range(states), range(states, states + actions), state_shape=shape)
+        return columns_for(self.policy.encoder, self.policy.actions)
+
+    def transitions(self, episodes: Iterable[Episode], origin: Tensor) -> list[Tensor]:
+        return [transitions(e, self.policy.encoder, self.policy.actions, origin) for e in episodes]
 
 
 class Payments:

@@ -102,6 +102,9 @@ class Categoricals(nn.Module):
     def _choices(self, outputs: Tensor) -> list[Tensor]:
         return [part.log_softmax(-1) for part in outputs.split(self.counts, -1)]
 
+    def mode(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part.argmax(-1) for part in outputs.split(self.counts, -1)], -1)
+
     def sampler(self) -> Sampler:
         ends = np.cumsum(self.counts)[:-1]
 
@@ -138,6 +141,10 @@ class Policy(nn.Module):
             self.distribution = Gaussian(actions.size, config.log_std, config.tanh_mean)
         else:
             self.distribution = Categoricals(actions.counts.tolist())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """The likeliest draws for unscaled rows."""
+        return self.distribution.mode(self.network(self.scaler(rows)))
 
     @property
     def device(self) -> torch.device:

@@ -24,7 +24,7 @@ from gp_rl.pg.advantages import (
     estimate_advantages,
     reward_weights,
 )
-from gp_rl.pg.batch import Batch, transitions, transitions_of
+from gp_rl.pg.batch import Batch
 from gp_rl.pg.config import Learning
 from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective
@@ -124,7 +124,8 @@ class PosteriorReward(Estimator):
         self.leash = LEASH * allowance.rate_after(count)
 
         self._seed, root, noise = seed, forecast.root, forecast.noise.quantile(0.5, dim=1)
-        aware = self.context.surrogate.gradient_aware and count
+        own_choice = self.selector == "variance" and not self.context.acquisition
+        aware = self.context.surrogate.gradient_aware and count and own_choice
         targets = self._gradient_root(batch, seed) if aware else differences
         if self._pending and count:
             root, targets = self._once_pending_are_in(root, targets)
@@ -177,14 +178,14 @@ class PosteriorReward(Estimator):
         policy, first = self.context.policy, self.origin is None
         if self.origin is None:
             self.origin = policy.scaler.mean.clone()
-        episodes = transitions(batch, policy, self.origin)
+        episodes = self.context.transitions(batch.source or (), self.origin)
         if first or anew:
             self.model = self.recipe.fresh(episodes, seed)
         return episodes
 
     def _from_ledger(self, episodes: list[Episode]) -> list[Tensor]:
         assert self.origin is not None
-        return [transitions_of(episode, self.context.policy, self.origin) for episode in episodes]
+        return self.context.transitions(episodes, self.origin)
 
     def _stray(self, batch: Batch) -> int | None:
         """The episode that went farthest from all scored ones, if the batch is on new ground."""

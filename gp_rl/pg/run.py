@@ -15,7 +15,7 @@ from gp_rl.devices import resolve_device
 from gp_rl.envs.making import EnvSource, make_simulator
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episodes
-from gp_rl.errors import UserError, look_up, require
+from gp_rl.errors import UserError, look_up
 from gp_rl.kernels import KernelFactory
 from gp_rl.naming import function_of
 from gp_rl.networks import seeded
@@ -33,9 +33,9 @@ from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
-from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.ledger import DONE, Ledger
 from gp_rl.rewards.scoring import Scorer
-from gp_rl.runs.board import tensorboard_log
+from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder
 from gp_rl.seeds import Stream, derive_seeds
 
@@ -78,8 +78,7 @@ class Run(Controller):
             self.surrogate = replace(self.surrogate, gradient_aware=aware)
         if (self.scoring.asynchronous or payments_from) and not self._method.remembers:
             raise UserError(f"only 'posterior' uses late or earlier scores, not {method!r}")
-        if combine is not None and reward is None:
-            raise UserError("the environment's own reward has no components to combine")
+        self._check_combine(combine, reward)
         if acquisition is not None and not self._method.takes_acquisition:
             raise UserError(f"only 'posterior' takes an acquisition function, not {method!r}")
         self._first_ledger = Ledger.in_memory(refusal_of_scores(plan, self._method))
@@ -89,7 +88,7 @@ class Run(Controller):
         self._env, self.scorer = sources.entry("env", env), self._make_scorer(reward)
         if out is not None:
             RunFolder(out).check_unused()
-        self._check_board(plan, out is not None)
+        check_board(plan.tensorboard, out is not None)
 
         simulator = make_simulator(env, plan.episodes)
         self._spaces = ObservationEncoder(simulator.observation_space), simulator.action_space
@@ -103,6 +102,11 @@ class Run(Controller):
         self.last_episodes: Episodes | None = None
         self._session = ExitStack()
         self._board: Callable[[int, Metrics], None] | None = None
+
+    @staticmethod
+    def _check_combine(combine: Any, reward: Any) -> None:
+        if combine is not None and reward is None:
+            raise UserError("the environment's own reward has no components to combine")
 
     def _make_scorer(self, reward: RewardFunction | str | None) -> Scorer | None:
         if reward is None or reward == EXTERNAL:
@@ -121,13 +125,6 @@ class Run(Controller):
         if "combine" in self._refusals:
             raise UserError(self._refusals["combine"])
         return Combiner(self._given["combine"])
-
-    @staticmethod
-    def _check_board(plan: Plan, has_folder: bool) -> None:
-        if plan.tensorboard:
-            require("tensorboard", extra="tensorboard")
-            if not has_folder:
-                raise UserError("tensorboard needs a run folder: give out")
 
     def _start_afresh(self) -> Policy:
         """Make all that learns, as it is before the first iteration."""
@@ -208,7 +205,7 @@ class Run(Controller):
         self.scorer = self.scorer or self._make_scorer(self.reward)
         if self.scoring.asynchronous and not self.scorer:
             raise UserError("asynchronous needs a reward function")
-        self._check_board(self.plan, bool(self.store))
+        check_board(self.plan.tensorboard, bool(self.store))
         self._board = None
         with self._session:
             if self.store and self.store.exists:
@@ -242,6 +239,9 @@ class Run(Controller):
     def _note_new_combination(self, folder: RunFolder) -> None:
         config, entry = folder.config(), sources.entry("combine", self._given["combine"])
         if any(config.get(key) != value for key, value in entry.items()):
+            self._check_combine(self._given["combine"], self.reward)
+            for name in self.ledger.ids(DONE):
+                self.intake.combiner.check(name, self.ledger.rewards(name))
             folder.write_config(config | entry)
             self.intake.taken = dict.fromkeys(self.intake.taken, -1)  # all is judged anew
 

@@ -17,14 +17,16 @@ from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env
 from gp_rl.envs.rollout import check_cap
 from gp_rl.envs.simulators import SeparateEnvs
-from gp_rl.errors import UserError, blame, require, whole_number
+from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.reps.agent import Agent
 from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
+from gp_rl.reps.export import PolicyMean
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.evaluation import evaluate
-from gp_rl.runs.board import tensorboard_log
+from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.callbacks import Callback, asks_to_stop
+from gp_rl.runs.export import export_policy
 from gp_rl.runs.folder import AGENT, CONFIG, Metrics, PathLike, RunFolder, label
 from gp_rl.seeds import Stream
 from gp_rl.settings import refuse_unknown
@@ -59,8 +61,7 @@ class Learner(Agent):
         self.folder = None if out is None else RunFolder(out)
         if self.folder:
             self.folder.check_unused()
-            if search.tensorboard:
-                require("tensorboard", extra="tensorboard")
+        check_board(search.tensorboard, bool(self.folder))
         made = env if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
         if not isinstance(made, gym.Env):
             raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
@@ -157,6 +158,12 @@ class Learner(Agent):
         simulator, horizon = SeparateEnvs(self.env, lambda: self.env, 1), self.search.horizon
         return evaluate(simulator, self._act, episodes, reward, deterministic, seed, horizon)
 
+    def export(self, path: PathLike) -> None:
+        """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations."""
+        if self.solution is None:
+            raise UserError("nothing is learnt yet, so there is no policy to export")
+        export_policy(path, self.encoder.space, PolicyMean(self.solution), self.actions)
+
     def close(self) -> None:
         """Close the environment."""
         self.env.close()
@@ -209,8 +216,11 @@ class Learner(Agent):
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
-        settings = config["settings"] | {"device": device}
+        settings = config["settings"] | {"device": device, "tensorboard": False}
         learner = cls(folder.env_id() if env is None else env, kernel=kernel, **settings)
+        board = config["settings"].get("tensorboard", False)
+        check_board(board and resume, True)
+        learner.search = replace(learner.search, tensorboard=board)
         learner.folder = folder if resume else None
         learner.planned_rollouts = config.get("planned_rollouts")
         learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)

@@ -107,6 +107,12 @@ class Ledger:
     def last_iteration(self) -> int:
         return self._column("SELECT coalesce(max(iteration), 0) FROM requests")[0]
 
+    def steps_of(self, iteration: int) -> int:
+        """The steps that an iteration sent for scoring."""
+        return int(
+            self._column("SELECT total(steps) FROM requests WHERE iteration = ?", iteration)[0]
+        )
+
     def request(self, episodes: Iterable[Episode], iteration: int) -> None:
         """Asking again for an id changes nothing."""
         with self.together():

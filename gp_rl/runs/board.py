@@ -5,7 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gp_rl.errors import UserError, require
+
 FOLDER = "tensorboard"
+
+
+def check_board(wanted: bool, has_folder: bool) -> None:
+    if wanted:
+        require("tensorboard", extra="tensorboard")
+        if not has_folder:
+            raise UserError("tensorboard needs a run folder: give out")
 
 
 @contextmanager

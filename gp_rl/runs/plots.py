@@ -55,6 +55,7 @@ def group_runs(paths: Sequence[Path]) -> Panels:
             raise UserError(f"{folder.path} has no finished iteration to plot")
         try:
             title, settings = config["env"], {**config["settings"], "kernel": config["kernel"]}
+            settings |= {name: config.get(name) for name in ("combine", "acquisition")}
             if config["command"] == "reps":
                 title, settings["mode"] = f"{title}, REPS", config["mode"]
             elif config["reward"]:

@@ -8,7 +8,6 @@ from scipy.stats import multivariate_normal
 
 from gp_rl import DeepKernel, EpisodeGP, UserError
 from gp_rl.gp.averaging import average, coordinates, slopes
-from gp_rl.gp.exact import exact_solves
 from gp_rl.gp.features import KernelFeatures
 from gp_rl.gp.variances import FREEDOM, NOISE_FLOOR
 from tests.gp.walks import COLUMNS, after, walks
@@ -179,7 +178,7 @@ def test_it_stays_exact_past_gpytorchs_cholesky_limit(count):
     dense = rows @ rows.mT + model.likelihood.training_noise().diag()
     expected = multivariate_normal(cov=dense).logpdf(model.scores.standard)
     mll = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    with exact_solves():
+    with gpytorch.settings.max_cholesky_size(0):
         total = count * mll(model(*model.train_inputs), model.train_targets) - log_priors(model)
     assert total + count * np.log(model.scores.scale) == pytest.approx(expected, abs=1e-2)
     assert model.weights().log_evidence() == pytest.approx(expected, abs=1e-2)

@@ -97,3 +97,13 @@ def test_the_result_does_not_depend_on_the_threads():
     finally:
         torch.set_num_threads(before)
     assert results[0].equal(results[1])
+
+
+@pytest.mark.parametrize("make", [RBFKernel, MaternKernel])
+def test_a_vanishing_lengthscale_leaves_the_diagonal_and_a_lost_one_gives_nan(make):
+    kernel, points = make(), torch.randn(1500, 3)
+    kernel.lengthscale = 1e-15
+    found = episode_covariance(kernel, points, [1000, 500]).to_dense()
+    torch.testing.assert_close(found, torch.tensor([1000.0, 500.0]).diag())
+    kernel.raw_lengthscale.data.fill_(torch.nan)
+    assert episode_covariance(kernel, points, [1000, 500]).to_dense().isnan().all()

@@ -155,3 +155,11 @@ def test_a_ledger_of_version_1_takes_components(tmp_path):
         ledger.fail(name, "withdrawn", correct=True)
     ledger.tell(done[0], {"a": 1.0})
     assert Trainer.load(tmp_path / "run").ledger.rewards(done[0]) == {"a": 1.0}
+
+
+@pytest.mark.parametrize("reward", [None, homing_reward, totals])
+def test_weights_that_do_not_fit_a_stored_run_are_refused_and_not_kept(reward, tmp_path):
+    small_trainer(reward=reward, out=tmp_path, method="full").learn(1)
+    with pytest.raises(UserError, match="combine"):
+        Trainer.load(tmp_path, Homing, reward, combine={"speed": 1}).learn(1)
+    assert len(Trainer.load(tmp_path, Homing, reward).learn(1).metrics) == 2

@@ -10,7 +10,6 @@ import torch
 from gymnasium import spaces
 
 from gp_rl import Trainer, UserError
-from gp_rl.pg.batch import transitions, transitions_of
 from gp_rl.pg.estimators import Backlog
 from gp_rl.pg.pacing import Allowance
 from tests.toys import AnySpaces, Homing, homing_reward, parameters, small_trainer
@@ -113,9 +112,10 @@ def test_an_episode_from_the_ledger_is_the_same_to_the_gp_as_one_from_the_batch(
     inner = spaces.Dict({"a/b": spaces.Discrete(3), "#1": spaces.Box(0, 255, (2, 2), np.uint8)})
     space = spaces.Dict({"file": inner, "x": spaces.Box(-9, 9, (2,), np.float64)})
     trainer = small_trainer(lambda: AnySpaces(space, spaces.Box(0, 7, (2,))), paid=12)
-    stored, policy, origin = trainer.ask(), trainer.policy, trainer.estimator.origin
-    for episode, steps in zip(stored, transitions(trainer._batch, policy, origin), strict=True):
-        assert torch.equal(transitions_of(episode, policy, origin), steps)
+    stored, method = trainer.ask(), trainer.estimator
+    torch.testing.assert_close(
+        method._from_ledger(stored), method.forecast.episodes, rtol=0, atol=0
+    )
 
 
 @torch.no_grad()

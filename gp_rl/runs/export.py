@@ -1,0 +1,69 @@
+"""A policy as a file that plain PyTorch runs: `torch.export.load(path).module()(observations)`."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from gp_rl.envs.spaces import Actions, ContinuousActions
+from gp_rl.errors import UserError
+from gp_rl.runs.folder import PathLike, RunFolder
+
+SUFFIX = ".pt2"
+
+
+class _Acting(nn.Module):
+    """From a batch of observations to actions. `core` takes flat float64 rows, and gives the
+    mean in units where the bounds are ±1, or the index of each choice."""
+
+    def __init__(self, space: spaces.Space, core: nn.Module, actions: Actions) -> None:
+        super().__init__()
+        self.space, self.core, self.shape = space, core, tuple(map(int, actions.space.shape))
+        self.dtype = torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype
+        self.continuous = isinstance(actions, ContinuousActions)
+        for name in ("centre", "radius", "low", "high") if self.continuous else ("start",):
+            self.register_buffer(name, torch.tensor(getattr(actions, name)))
+
+    def forward(self: Any, observations: Any) -> Tensor:
+        samples = self.core(_flat(observations, self.space))
+        if self.continuous:
+            actions = (self.centre + self.radius * samples).clamp(self.low, self.high)
+            actions = actions if self.dtype.is_floating_point else actions.round()
+        else:
+            actions = samples + self.start
+        return actions.to(self.dtype).reshape(-1, *self.shape)
+
+
+def _flat(observations: Any, space: Any) -> Tensor:
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces, key=str)
+        return torch.cat([_flat(observations[key], space[key]) for key in keys], 1)
+    if isinstance(space, spaces.Discrete):
+        return (observations[:, None] == int(space.start) + torch.arange(int(space.n))).double()
+    # By a product, since a cast would fix the type that observations must have.
+    return observations.reshape(observations.shape[0], -1) * torch.ones(1, dtype=torch.float64)
+
+
+def _for_each_array(space: Any, make: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _for_each_array(part, make) for key, part in space.items()}
+    return make(space)
+
+
+def export_policy(path: PathLike, space: spaces.Space, core: nn.Module, actions: Actions) -> None:
+    if (path := Path(path)).suffix != SUFFIX:
+        raise UserError(f"the exported file's name must end in {SUFFIX}, unlike {path.name!r}")
+    count = torch.export.Dim("count")
+    example = _for_each_array(space, lambda s: torch.from_numpy(np.zeros((2, *s.shape), s.dtype)))
+    shapes = _for_each_array(space, lambda _: {0: count})
+    module = _Acting(space, core, actions).cpu().eval().requires_grad_(False)
+    program = torch.export.export(module, (example,), dynamic_shapes=(shapes,))
+    program.example_inputs = None  # they would be pickled
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it has this machine's paths
+    torch.export.save(program, content := io.BytesIO())
+    RunFolder(path.parent).replace(path.name, content.getvalue())

@@ -1,0 +1,50 @@
+site_name: gp_rl
+theme:
+  name: material
+  font: false
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            merge_init_into_class: true
+            docstring_options: { warnings: false }
+nav:
+  - index.md
+  - Training:
+      - training.md
+      - tutorial.md
+      - scoring.md
+      - components.md
+      - trust.md
+      - posterior.md
+      - methods.md
+      - gradients.md
+  - offline.md
+  - reps.md
+  - Kernels and models:
+      - kernels.md
+      - fitting.md
+      - botorch.md
+      - covariance.md
+  - Measurements:
+      - results.md
+      - reps-results.md
+      - performance.md
+      - claims.md
+  - Reference:
+      - runs.md
+      - limits.md
+      - departures.md
+      - architecture.md
+      - api.md
