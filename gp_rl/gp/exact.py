@@ -32,3 +32,7 @@ class AddedTerm(AddedLossTerm):
 
     def loss(self, *params: Any) -> Tensor:
         return self.value
+
+    def __deepcopy__(self, memo: Any) -> "AddedTerm":
+        """A tensor with a graph cannot be copied, and would keep its model from being."""
+        return AddedTerm(self.value.detach())

@@ -1,6 +1,6 @@
 """Per-step values, scores and named components, as one table of sums over steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError
 from gp_rl.operators.packed import Packed, pack
 
-Inputs = Tensor | Sequence[Tensor]  # steps (n, D), or episodes that are each (T, D)
+Inputs = Any  # tensors or arrays: steps (n, D), or episodes that are each (T, D)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Sums:
 
 
 def _is_steps(inputs: Inputs) -> bool:
-    return isinstance(inputs, Tensor) and inputs.dim() == 2
+    return isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 2
 
 
 def _packed(points: Tensor, lengths: Any, discount: float) -> Packed:
@@ -64,7 +64,7 @@ def _packed(points: Tensor, lengths: Any, discount: float) -> Packed:
 
 
 def _episodes(inputs: Inputs) -> list[Tensor]:
-    episodes = list(inputs)
+    episodes = list(inputs) if isinstance(inputs, Iterable) else []
     if not episodes:
         raise UserError("there must be at least one episode")
     for index, episode in enumerate(episodes):
@@ -73,13 +73,13 @@ def _episodes(inputs: Inputs) -> list[Tensor]:
                 f"give a tensor of steps (n, D), or episodes that are each a tensor (T, D) with "
                 f"the same D; number {index} is not"
             )
-    return episodes
+    return list(map(torch.as_tensor, episodes))
 
 
 def sums_of(inputs: Inputs, discount: float) -> Sums:
     """One row for each step of a tensor (n, D), or for each episode's score."""
-    if isinstance(inputs, Tensor) and _is_steps(inputs):
-        return Sums(_packed(inputs, np.ones(len(inputs), dtype=int), discount))
+    if _is_steps(inputs):
+        return Sums(_packed(torch.as_tensor(inputs), np.ones(len(inputs), dtype=int), discount))
     episodes = _episodes(inputs)
     return Sums(_packed(torch.cat(episodes), list(map(len, episodes)), discount))
 
@@ -90,6 +90,8 @@ def by_component(rewards: Any) -> dict[str | None, Any]:
         return dict(rewards)
     if isinstance(rewards, Tensor | np.ndarray):
         return {None: rewards}
+    if not isinstance(rewards, Iterable):
+        raise UserError(f"rewards must hold a value for each input, not be {rewards!r}")
     rewards = list(rewards)
     if not any(isinstance(reward, Mapping) for reward in rewards):
         return {None: rewards}
@@ -119,6 +121,7 @@ def observed_sums(
     if unknown := [name for name in columns if name not in names]:
         known = "no components" if names[0] is None else f"the components {list(names)}"
         raise UserError(f"the model has {known}, but got {unknown[0] or 'plain rewards'}")
+    inputs = inputs if _is_steps(inputs) else _episodes(inputs)
     for column in columns.values():
         if len(column) != len(inputs):
             raise UserError(f"{len(inputs)} inputs need as many rewards, not {len(column)}")
@@ -129,7 +132,7 @@ def observed_sums(
             raise UserError("each step needs one number; give components in a dict")
         table = torch.stack(parts, 1)
     else:
-        packed, table = _episode_rows(_episodes(inputs), given, names, discount)
+        packed, table = _episode_rows(inputs, given, names, discount)
     rows = np.flatnonzero(~table.isnan().all(1).numpy())
     if not len(rows):
         raise UserError("there must be at least one value")

@@ -89,6 +89,8 @@ class OfflineStudy:
         self._fitted: tuple[dict[str, int], Model] | None = None
 
     def _open(self, path: Path) -> Ledger:
+        if path.is_dir():
+            raise UserError(f"out must name a file for the ledger, and {path} is a folder")
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             Ledger.in_memory().copy_to(path)

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import gpytorch
 import numpy as np
 import pytest
@@ -227,6 +229,7 @@ EPISODES = [torch.zeros(3, 2), torch.ones(2, 2)]
         (([torch.zeros(3, 2), torch.zeros(3, 1)], [1, 2]), "the same D"),
         ((torch.zeros(4, 2), torch.zeros(4, 2)), "give components in a dict"),
         (([], []), "at least one"),
+        ((EPISODES, 1.0), "a value for each input"),
     ],
 )
 def test_bad_data_is_named(arguments, message):
@@ -239,3 +242,10 @@ def test_too_much_for_an_exact_fit_is_refused_but_minibatches_work():
     with pytest.raises(UserError, match="inducing points"):
         fit(RewardGP(points, points))
     assert np.isfinite(fit(RewardGP(points, points), 2, minibatch=20)).all()
+
+
+def test_arrays_serve_as_tensors_and_a_fitted_model_can_be_copied():
+    episodes = torch.randn(6, 3, 2).double()
+    models = [RewardGP(given, range(6), inducing=4) for given in (episodes, episodes.numpy())]
+    assert fit(models[0], 2) == fit(models[1], 2)
+    assert deepcopy(models[0])(episodes[0]).mean.equal(models[1](episodes[0].numpy()).mean)
