@@ -31,7 +31,7 @@ ON_HOPPER = {
     for method, selector in product(("kq-return", "kq-reward"), ("thinning", "herding"))
 }
 PROTOCOLS = {
-    "reduced": ({"planned_iterations": 80, "horizon": 250}, range(3)),
+    "reduced": ({"planned_iterations": 160, "horizon": 250}, range(3)),
     "full": ({"planned_iterations": 500, "horizon": 1000, "rank": 0}, range(10)),
 }
 # Of one core, as measured. Episodes that end early cost less, so the estimate is an upper one.
@@ -51,7 +51,7 @@ def grid(protocol: str, tasks: list[str], methods: list[str]) -> Arms:
 def train(arm: str, settings: dict[str, Any], seed: int) -> Run:
     """A long run has a folder, from which it goes on after a stop."""
     started, iterations = time.perf_counter(), settings["planned_iterations"]
-    folder = FOLDERS / f"{arm} {seed}".replace(":", "") if iterations > 100 else None
+    folder = FOLDERS / f"{arm} {seed}".replace(":", "") if iterations > 200 else None
     if folder and (folder / "config.json").exists():
         trainer = gp_rl.Trainer.load(folder, device="cpu")
     else:
