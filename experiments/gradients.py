@@ -108,8 +108,8 @@ def measure(arm: str, settings: dict[str, Any], seed: int) -> Run:
 
 
 def print_errors(runs: list[Run]) -> None:
-    """The mean relative squared error and the mean cosine. Then, for each seed, the geometric
-    mean over its batches of the gradient-aware error as a share of the scalar one."""
+    """The mean relative squared error and the mean cosine. Then, for each seed, the
+    gradient-aware error as a share of the scalar one."""
     cells = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for checkpoint, rule, *values in run["rows"]:
@@ -118,8 +118,10 @@ def print_errors(runs: list[Run]) -> None:
     def row(arm: str, checkpoint: int) -> list[str]:
         found = {rule: np.array(values) for rule, values in cells[arm, checkpoint].items()}
         texts = [f"{v[:, 0].mean():#.2g}; {v[:, 1].mean():.3f}" for v in found.values()]
-        logs = np.log(found["gradient-aware"][:, 0] / found["scalar"][:, 0]).reshape(-1, BATCHES)
-        return [arm, str(checkpoint), *texts, "; ".join(f"{x:.2f}" for x in np.exp(logs.mean(1)))]
+        aware, scalar = (
+            found[rule][:, 0].reshape(-1, BATCHES).sum(1) for rule in ("gradient-aware", "scalar")
+        )
+        return [arm, str(checkpoint), *texts, "; ".join(f"{x:.2f}" for x in aware / scalar)]
 
     timing.print_table(["run", "iteration", *RULES, "aware ÷ scalar"], starmap(row, sorted(cells)))
 

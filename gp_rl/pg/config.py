@@ -12,7 +12,6 @@ from gp_rl.settings import (
     NON_NEGATIVE,
     OPTIONAL,
     OPTIONAL_NAME,
-    OPTIONAL_SWITCH,
     POSITIVE,
     REAL,
     SWITCH,
@@ -99,8 +98,8 @@ class Surrogate(Checked):
         OPTIONAL_NAME,
         "variance (posterior's default), recombination (kq's), greedy, herding, thinning or random",
     )
-    gradient_aware: bool | None = setting(
-        None, OPTIONAL_SWITCH, "choose episodes for the gradient's error, not the return's"
+    gradient_aware: bool = setting(
+        False, SWITCH, "choose episodes for the gradient's error, not the return's"
     )
     sketch: int = setting(64, COUNT, "random directions that stand for the policy's parameters")
     rank: int = setting(128, WHOLE, "inducing points; 0 is exact for kq, and 1024 for posterior")

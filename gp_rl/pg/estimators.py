@@ -104,7 +104,6 @@ class Estimator(ABC):
     remembers = False  # it keeps every payment, and so takes a backlog
     takes_acquisition = False
     default_selector = "recombination"
-    default_gradient_aware = False
     critic_clocks = 0  # inputs of the critic beside the state
 
     @abstractmethod

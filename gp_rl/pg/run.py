@@ -73,9 +73,6 @@ class Run(Controller):
         plan = replace(plan, paid=paid_per_iteration(plan, self._method))
         if self.surrogate.selector is None:
             self.surrogate = replace(self.surrogate, selector=self._method.default_selector)
-        if self.surrogate.gradient_aware is None:
-            aware = self._method.default_gradient_aware
-            self.surrogate = replace(self.surrogate, gradient_aware=aware)
         if (self.scoring.asynchronous or payments_from) and not self._method.remembers:
             raise UserError(f"only 'posterior' uses late or earlier scores, not {method!r}")
         self._check_combine(combine, reward)
