@@ -75,7 +75,10 @@ class Log:
         try:
             if not actions.ndim or not len(actions) or actions.shape[1:] != space.shape:
                 raise UserError(f"the actions have shape {actions.shape}, not T × {space.shape}")
-            if actions.dtype.kind not in "biuf" or not (np.abs(actions * 1.0) < LARGEST).all():
+            if (
+                actions.dtype.kind not in "biuf"
+                or not (np.abs(actions, dtype=float) < LARGEST).all()
+            ):
                 raise UserError(f"an action is no number, or is {NOT_FINITE}")
             if not isinstance(space, spaces.Box) and not all(map(space.contains, actions)):
                 raise UserError(f"an action lies outside {space}")

@@ -1,6 +1,7 @@
 """`update`, as a user's own control loop calls it."""
 
 import gc
+import sys
 import tracemalloc
 
 import gymnasium as gym
@@ -86,12 +87,13 @@ def test_memory_levels_off_and_a_loop_that_never_ends_still_learns():
     agent, env, sizes = OnlineREPS("toy", **SMALL), Toy(), []
     drive(agent, env, 400)
     tracemalloc.start()
-    for _ in range(4):
+    for _ in range(3):
         drive(agent, env, 1000)
+        sys._clear_type_cache()  # it holds up to 4,096 names that libraries looked up
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert min(np.diff(sizes)[1:]) < 8000  # less than one float a step; a leak would show in both
+    assert sizes[2] - sizes[1] < 4000  # less than half a float a step
     assert agent.clock.episodes == 0
     assert agent.predict([2.5])[0] > 0.1 > -0.1 > agent.predict([3.5])[0]
 
