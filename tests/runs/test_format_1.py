@@ -99,3 +99,18 @@ def test_a_stored_reps_learner_acts_as_its_arrays_say_and_goes_on(name, learner)
         agent.predict(observations)[0], (cross @ weights).clip(-1, 1), atol=1e-5
     )
     assert agent.learn(2).metrics[-1]["rollout"] == 6
+
+
+def test_a_stored_run_with_components_opens_whole_and_goes_on(tmp_path):
+    trainer = Trainer.load(shutil.copytree(STORED / "components", tmp_path / "run"))
+    ledger, efforts = trainer.ledger, []
+    for episode in map(ledger.episode, ledger.ids("done")):
+        assert ledger.rewards(episode.id)["height"] == episode.observations[-1, 0]
+        efforts.append(ledger.rewards(episode.id)["effort"] is None)
+    assert efforts == [False, True] * 2
+    for episode in trainer.ask():
+        trainer.tell(episode.id, {"height": episode.observations[-1, 0]})
+    last = trainer.resume().metrics[-1]
+    means = last["components"]
+    assert last["estimated_return"] == pytest.approx(means["height"] - 0.5 * means["effort"])
+    assert [len(rows) for rows in trainer.estimator.model.rows.values()] == [2, 6]
