@@ -8,8 +8,6 @@ coregionalisation whose mixing matrix is triangular, and is integrated out.
 import math
 import warnings
 from collections.abc import Sequence
-from copy import deepcopy
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,13 +46,10 @@ class ComponentModel:
         self.episodes, self.rows = episodes, snapshot["rows"]
         for name, stored in snapshot["models"].items():
             own = [episodes[row] for row in self.rows[name]]
-            self.models[name], unchanged = self._own_recipe().restored(stored, own)
+            self.models[name], unchanged = self.recipe.with_own_kernel().restored(stored, own)
             same &= unchanged
         self._settle()
         return self, same
-
-    def _own_recipe(self) -> Recipe:
-        return replace(self.recipe, kernel=deepcopy(self.recipe.kernel))
 
     def learn(
         self,
@@ -76,7 +71,9 @@ class ComponentModel:
         seen = sorted(
             (n for n, rows in self.rows.items() if rows), key=lambda n: -len(self.rows[n])
         )
-        self.models = {n: self.models.get(n) or self._own_recipe().fresh(batch, seed) for n in seen}
+        self.models = {
+            n: self.models.get(n) or self.recipe.with_own_kernel().fresh(batch, seed) for n in seen
+        }
         fitted: list[Tensor] = []  # the earlier components' posterior means, at every episode
         for place, (name, model) in enumerate(self.models.items()):
             links = torch.stack(fitted, 1) if fitted else None

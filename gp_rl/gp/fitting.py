@@ -16,6 +16,7 @@ from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.observations import Inputs
 from gp_rl.gp.reward_gp import RewardGP
+from gp_rl.gp.step_gp import log_prior
 from gp_rl.settings import FRACTION, POSITIVE
 
 
@@ -76,8 +77,7 @@ def _loss(model: RewardGP | EpisodeGP, size: int | None, rng: np.random.Generato
     part = model.minibatch(size, rng)
     # GPyTorch sets the priors against the minibatch, but they count once for all the data.
     surplus = 1 / len(part.targets) - 1 / len(model.train_targets)
-    priors = (prior.log_prob(value(m)).sum() for _, m, prior, value, _ in model.named_priors())
-    return surplus * sum(priors) - evidence(model(part), part.targets)
+    return surplus * log_prior(model) - evidence(model(part), part.targets)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """An episode GP that is kept up to date as payments come in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor
 from gp_rl.gp.averaging import Belief, average
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.forecast import SingleForecast
-from gp_rl.gp.parts import PARTS, in_groups
+from gp_rl.gp.parts import PARTS, in_groups, smooth_kernel
 from gp_rl.gp.scores import Scores
+from gp_rl.gp.step_gp import checked_gp, log_prior
 from gp_rl.gp.support import Support
-from gp_rl.kernels import Columns
+from gp_rl.kernels import Columns, KernelFactory
 
 REBASE_GROWTH = 1.2  # of the paid episodes or steps, so that rebasing costs linear time in all
 WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it needs fewer too
@@ -34,6 +36,23 @@ class Recipe:
     kernel: Kernel
     rank: int
     network_rate: float
+
+    @classmethod
+    def checked(
+        cls,
+        kernel: KernelFactory | str | None,
+        columns: Columns,
+        device: torch.device,
+        rank: int,
+        network_rate: float,
+    ) -> Self:
+        """With the user's kernel, tried out, or else with an RBF kernel."""
+        factory = (lambda c: smooth_kernel(len(c))) if kernel is None else kernel
+        return cls(columns, checked_gp(factory, columns, device).covar_module, rank, network_rate)
+
+    def with_own_kernel(self) -> Self:
+        """A model fits its kernel in place, so two models cannot share one."""
+        return replace(self, kernel=deepcopy(self.kernel))
 
     def fresh(self, batch: Sequence[Tensor], seed: int) -> "RewardModel":
         gp = EpisodeGP(batch, self.columns, self.kernel, self.rank, seed)
@@ -175,8 +194,6 @@ class RewardModel:
                 value = gp.log_evidence(
                     chosen.tolist(), max(KERNEL_FIT_CONTRASTS // len(chosen), 2)
                 )
-                for _, module, prior, closure, _ in gp.kernel.named_priors():
-                    value = value + prior.log_prob(closure(module)).sum()
-                (-value).backward(inputs=parameters)
+                (-value - log_prior(gp.kernel)).backward(inputs=parameters)
             torch.nn.utils.clip_grad_norm_(parameters, 1.0)
             self._optimizer.step()

@@ -31,6 +31,10 @@ def in_float64(model: gpytorch.Module) -> gpytorch.Module:
     return model
 
 
+def log_prior(model: gpytorch.Module) -> Tensor | int:
+    return sum(prior.log_prob(value(m)).sum() for _, m, prior, value, _ in model.named_priors())
+
+
 class StepGP(gpytorch.models.ExactGP):
     """A zero-mean GP with independent noise on each step. Float64, but for feature networks."""
 
@@ -62,11 +66,9 @@ class StepGP(gpytorch.models.ExactGP):
         root, failed = torch.linalg.cholesky_ex(covariance)
         draws = targets.double().reshape(-1, len(points))
         misfit = whiten(draws, root).square().sum() / len(draws)
-        priors = (prior.log_prob(value(m)).sum() for _, m, prior, value, _ in self.named_priors())
-        total = misfit / 2 + root.diagonal().log().sum() - sum(priors)
-        return (
-            total / len(points) * torch.where(failed > 0, torch.nan, 1) + math.log(2 * math.pi) / 2
-        )
+        total = misfit / 2 + root.diagonal().log().sum() - log_prior(self)
+        per_step = total / len(points) + math.log(2 * math.pi) / 2
+        return per_step * torch.where(failed > 0, torch.nan, 1)
 
     def episode_covariance(
         self, points: Tensor, lengths: Tensor, weights: Tensor, rank: int | None, seed: int

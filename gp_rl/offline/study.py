@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +14,8 @@ from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.components import Model, model_for
 from gp_rl.gp.forecast import INTERVAL, Forecast
-from gp_rl.gp.parts import in_groups, smooth_kernel
+from gp_rl.gp.parts import in_groups
 from gp_rl.gp.reward_model import Recipe
-from gp_rl.gp.step_gp import checked_gp
 from gp_rl.kernels import KernelFactory
 from gp_rl.networks import seeded
 from gp_rl.offline.logs import Log
@@ -82,9 +80,10 @@ class OfflineStudy:
         self.budget = min(whole_number("budget", budget), len(self.episodes))
         self.seed = whole_number("seed", seed, minimum=0)
         self._index = {episode.id: index for index, episode in enumerate(self.episodes)}
-        factory = (lambda c: smooth_kernel(len(c))) if kernel is None else kernel
         with seeded(seed):
-            self._kernel = checked_gp(factory, log.columns, torch.device("cpu")).covar_module
+            self._recipe = Recipe.checked(
+                kernel, log.columns, torch.device("cpu"), Surrogate.rank, Surrogate.kernel_rate
+            )
         self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
         self._fitted: tuple[dict[str, int], Model] | None = None
 
@@ -146,8 +145,7 @@ class OfflineStudy:
         steps, names = self._log.steps, self.ledger.component_names()
         order = np.random.default_rng(self.seed).permutation(len(steps))
         reference = [steps[index] for index in order[:REFERENCE_EPISODES]]
-        kernel = deepcopy(self._kernel)
-        recipe = Recipe(self._log.columns, kernel, Surrogate.rank, Surrogate.kernel_rate)
+        recipe = self._recipe.with_own_kernel()
         model: Model = recipe.fresh(reference, self.seed)
         if revisions:
             paid = [steps[self._index[name]] for name in revisions]

@@ -12,10 +12,8 @@ from gp_rl.errors import look_up
 from gp_rl.gp.combined import CombinedForecast
 from gp_rl.gp.components import ComponentModel, Model, model_for
 from gp_rl.gp.forecast import Forecast
-from gp_rl.gp.parts import smooth_kernel
 from gp_rl.gp.reward_model import Recipe
 from gp_rl.gp.scores import Scores, rounded
-from gp_rl.gp.step_gp import checked_gp
 from gp_rl.gp.support import NEW_GROUND
 from gp_rl.pg.advantages import (
     Critic,
@@ -56,9 +54,9 @@ class PosteriorReward(Estimator):
         self.context, self.selector = context, str(context.surrogate.selector)
         look_up("selector", self.selector, {"variance": None, **SELECTORS})
         columns, config = context.columns.with_next_state(), context.surrogate
-        factory = (lambda c: smooth_kernel(len(c))) if context.kernel is None else context.kernel
-        kernel = checked_gp(factory, columns, context.device).covar_module
-        self.recipe = Recipe(columns, kernel, config.rank or 1024, config.kernel_rate)
+        self.recipe = Recipe.checked(
+            context.kernel, columns, context.device, config.rank or 1024, config.kernel_rate
+        )
         self.model: Model
         self.forecast: Forecast
         self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
