@@ -114,5 +114,5 @@ def report() -> None:
 
 
 if __name__ == "__main__":
-    run_missing("heating", ARMS, SEEDS, run, make_parser(__doc__, ["heating"]).workers).parse_args()
+    run_missing("heating", ARMS, SEEDS, run, make_parser(__doc__, ["heating"]).parse_args())
     report()
