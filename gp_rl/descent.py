@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,14 +69,12 @@ class Descent:
         """Take one step on `loss(rows)` for each part, and return the mean loss."""
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * rate_factor
-        parts, of_network = list(parts), isinstance(loss, NetworkLoss)
+        parts = list(parts)
         if isinstance(loss, NetworkLoss) and self.works_by_hand(parts):
             with one_blas_thread():
                 losses = descend(loss.by_hand(), self.optimizer, parts, self.max_gradient_norm)
-        elif of_network and self.parameters[0].is_cuda and gpu_fast_paths():
-            losses = replay_steps(
-                lambda rows: self._step(loss, rows), self.optimizer, parts
-            ).tolist()
+        elif isinstance(loss, NetworkLoss) and self.parameters[0].is_cuda and gpu_fast_paths():
+            losses = replay_steps(partial(self._step, loss), self.optimizer, parts).tolist()
         else:
             losses = torch.stack([self._step(loss, rows) for rows in parts]).tolist()
         if not torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all():

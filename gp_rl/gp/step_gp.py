@@ -59,7 +59,7 @@ class StepGP(gpytorch.models.ExactGP):
         Targets (k, n) are k independent draws, and give the mean of their losses.
         """
         self.train()
-        # Not by GPyTorch's likelihood, which takes twice as long and keeps waiting for a GPU.
+        # Not by GPyTorch's likelihood, which keeps reading values back from a GPU.
         features, amplitude, pairwise, state = embed(self.covar_module, points.double())
         noise = self.likelihood.noise.expand(len(points)).diag()
         covariance = amplitude**2 * pairwise(features, features, state) + noise
