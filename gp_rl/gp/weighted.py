@@ -86,13 +86,14 @@ class InducingRegression:
     def fit(
         cls,
         basis: Basis,
-        inputs: np.ndarray,
+        features: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray,
         noise: float,
     ) -> Self:
+        """`features` (n, m) are `basis` at the inputs."""
         roots = np.sqrt(weights)[:, None]
-        features, targets = roots * basis(inputs), roots * targets
+        features, targets = roots * features, roots * targets
         inverse = np.linalg.inv(features.T @ features + noise * np.eye(features.shape[1]))
         inverse = (inverse + inverse.T) / 2
         coefficients = inverse @ (features.T @ targets)

@@ -15,7 +15,7 @@ from gp_rl.errors import LARGEST, UserError
 from gp_rl.gp.weighted import State
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.networks import seeded
-from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
+from gp_rl.reps.config import RANDOM_ROLLOUTS, WINDOW_ROLLOUTS, Search
 from gp_rl.reps.fitting import fit
 from gp_rl.reps.inputs import MAX_EXACT, finite
 from gp_rl.reps.kernels import TrainableKernel
@@ -194,7 +194,7 @@ class Agent:
         if not len(self.memory):
             raise UserError("there is no transition to fit")
         search, earlier, seed = self.search, self.solution, self._seed(Stream.FIT, self.clock.steps)
-        window = max(self.memory.steps_in(search.window_rollouts), search.min_window)
+        window = max(self.memory.steps_in(WINDOW_ROLLOUTS), search.min_window)
         samples = self.memory.latest(window if earlier else len(self.memory))
         if not np.ptp(samples.draws, axis=0).any() and earlier is None:
             message = "the actions never varied, so nothing is learnt; use deterministic=False"

@@ -1,6 +1,8 @@
 """Every setting of a REPS run. The flags come from these fields, so no torch is imported."""
 
+import warnings
 from dataclasses import dataclass
+from typing import Any
 
 from gp_rl.settings import (
     COUNT,
@@ -17,6 +19,9 @@ from gp_rl.settings import (
 )
 
 RANDOM_ROLLOUTS = 9
+WINDOW_ROLLOUTS = 12
+VALUE_RIDGE = 0.02  # the dual's, times the number of samples
+MODEL_RIDGE = 1e-3  # the embedding's least λ
 
 
 @dataclass(frozen=True)
@@ -38,14 +43,13 @@ class Search(Checked):
     refresh: bool = setting(
         True, SWITCH, "renew the inducing points and the dual; without, it is the paper's form"
     )
-    window_rollouts: int = setting(12, COUNT, "a fit uses the steps of this many roll-outs")
-    min_window: int = setting(480, COUNT, "but at least this many steps")
+    min_window: int = setting(
+        480, COUNT, f"a fit uses {WINDOW_ROLLOUTS} roll-outs, but at least this many steps"
+    )
     max_window: int = setting(2400, COUNT, "and at most this many, which is all that is kept")
     fits_per_window: int = setting(4, COUNT, "fits in the time that renews the window")
     state_points: int = setting(60, COUNT, "inducing points of the value and the online policy")
     model_points: int = setting(120, COUNT, "inducing points of the online embedding")
-    value_ridge: float = setting(0.02, POSITIVE, "the dual's ridge, times the number of samples")
-    model_ridge: float = setting(1e-3, POSITIVE, "the embedding's least λ")
     policy_noise: float = setting(0.6, POSITIVE, "the policy's λ")
     min_variance: float = setting(0.004, POSITIVE, "of an action, with its bounds at ±1")
     curiosity: float = setting(0.15, NON_NEGATIVE, "share of the GP's variance in an action's")
@@ -54,3 +58,16 @@ class Search(Checked):
     network_rate: float = setting(3e-4, POSITIVE, "and for the network of a DeepKernel")
     device: str = setting("cpu", NAME, "cuda takes the exact factorisations and `fit_kernels`")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
+
+
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run folder's settings, less three that some folders hold and that are now constants."""
+    fixed = {
+        "window_rollouts": WINDOW_ROLLOUTS,
+        "value_ridge": VALUE_RIDGE,
+        "model_ridge": MODEL_RIDGE,
+    }
+    for name, value in fixed.items():
+        if stored.get(name, value) != value:
+            warnings.warn(f"further fits take {name}={value}, not {stored[name]}", stacklevel=3)
+    return {name: value for name, value in stored.items() if name not in fixed}

@@ -4,7 +4,7 @@ import numpy as np
 
 from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression, likeliest_noise
 from gp_rl.kernels.inducing import Basis, spread_points
-from gp_rl.reps.config import Search
+from gp_rl.reps.config import MODEL_RIDGE, VALUE_RIDGE, Search
 from gp_rl.reps.dual import solve_dual
 from gp_rl.reps.embedding import ConditionalEmbedding
 from gp_rl.reps.kernels import TrainableKernel
@@ -59,18 +59,18 @@ def fit(
     terms = bellman.terms(
         samples.rewards, features, model.mean(inputs), ending.mean(inputs) if ending else None
     )
-    dual = solve_dual(*terms, search.epsilon, search.value_ridge / len(states))
+    dual = solve_dual(*terms, search.epsilon, VALUE_RIDGE / len(states))
     log_cap = float(np.log(dual.weights.max()))
     weighting = Weighting(
         dual.coefficients, dual.temperature, dual.baseline, log_cap, dual.divergence
     )
 
-    data = states, samples.draws, dual.weights, search.policy_noise
+    data = samples.draws, dual.weights, search.policy_noise
     actor: Regression
     if exact:
-        actor = ExactRegression(basis.kernel, *data, search.device)
+        actor = ExactRegression(basis.kernel, states, *data, search.device)
     else:
-        actor = InducingRegression.fit(basis, *data)
+        actor = InducingRegression.fit(basis, features, *data)
     policy = GPPolicy(actor, search.min_variance, search.curiosity)
     embedding = ConditionalEmbedding(model)
     return Solution(kernels, units, basis, embedding, ending, bellman, weighting, policy)
@@ -92,14 +92,14 @@ def fit_dynamics(
     features, ones, ending = basis(inputs), np.ones(len(inputs)), None
     if terminated.any():
         ends = (terminated - terminated.mean())[:, None]
-        ridge = likeliest_noise(features, ends, search.model_ridge)
-        ending = InducingRegression.fit(basis, inputs, ends, ones, ridge)
+        ridge = likeliest_noise(features, ends, MODEL_RIDGE)
+        ending = InducingRegression.fit(basis, features, ends, ones, ridge)
     going = (terminated == 0) | terminated.all()
-    ridge = likeliest_noise(features[going], moves[going], search.model_ridge)
-    data = inputs[going], moves[going], ones[going], ridge
+    ridge = likeliest_noise(features[going], moves[going], MODEL_RIDGE)
+    data = moves[going], ones[going], ridge
     if exact:
-        return ExactRegression(basis.kernel, *data, search.device), ending
-    return InducingRegression.fit(basis, *data), ending
+        return ExactRegression(basis.kernel, inputs[going], *data, search.device), ending
+    return InducingRegression.fit(basis, features[going], *data), ending
 
 
 def bellman_for(samples: Samples, features: np.ndarray, gamma: float) -> Bellman:

@@ -55,7 +55,7 @@ def regress(
         candidates = finite("inducing", inducing, None, inputs.shape[1])
         rank = len(candidates)
     basis = Basis(frozen, spread_points(frozen, _few("inducing points", candidates), rank))
-    return InducingRegression.fit(basis, inputs, targets, weights, noise)
+    return InducingRegression.fit(basis, basis(inputs), targets, weights, noise)
 
 
 def _few(name: str, points: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from gp_rl.envs.simulators import SeparateEnvs
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.reps.agent import Agent
-from gp_rl.reps.config import RANDOM_ROLLOUTS, Search
+from gp_rl.reps.config import RANDOM_ROLLOUTS, Search, migrated
 from gp_rl.reps.export import PolicyMean
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.evaluation import evaluate
@@ -216,7 +216,7 @@ class Learner(Agent):
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
-        settings = config["settings"] | {"device": device, "tensorboard": False}
+        settings = {**migrated(config["settings"]), "device": device, "tensorboard": False}
         learner = cls(folder.env_id() if env is None else env, kernel=kernel, **settings)
         board = config["settings"].get("tensorboard", False)
         check_board(board and resume, True)

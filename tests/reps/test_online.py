@@ -31,7 +31,9 @@ def test_after_10000_updates_the_state_equals_a_batch_solve_on_the_same_weights(
         inputs, features = model_inputs(states, samples.actions), basis(states)
         moves, ended = basis(units.states(samples.next_observations)) - features, samples.terminated
         models = [
-            InducingRegression.fit(online.basis, inputs, targets, weights, online.noise)
+            InducingRegression.fit(
+                online.basis, online.basis(inputs), targets, weights, online.noise
+            )
             for online, targets, weights in (
                 (solution.embedding.regression, moves, 1 - ended),
                 (solution.ending, ended[:, None] - bellman.end_rate, np.ones(len(ended))),
@@ -49,7 +51,7 @@ def test_after_10000_updates_the_state_equals_a_batch_solve_on_the_same_weights(
     drive(agent, env, 10_000)
     samples = agent.memory.latest(11_000)
     models, states, fresh_weights = batch(samples)
-    policy = InducingRegression.fit(basis, states, samples.draws, np.array(weights), 0.6)
+    policy = InducingRegression.fit(basis, basis(states), samples.draws, np.array(weights), 0.6)
 
     assert agent.solution is solution
     assert max(weights) == pytest.approx(cap)

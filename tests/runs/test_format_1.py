@@ -101,6 +101,14 @@ def test_a_stored_reps_learner_acts_as_its_arrays_say_and_goes_on(name, learner)
     assert agent.learn(2).metrics[-1]["rollout"] == 6
 
 
+def test_a_stored_reps_setting_that_is_now_a_constant_keeps_its_policy_and_is_named(tmp_path):
+    config = shutil.copytree(STORED / "online", tmp_path / "run") / "config.json"
+    config.write_text(config.read_text().replace('"value_ridge": 0.02', '"value_ridge": 0.5'))
+    with pytest.warns(UserWarning, match="further fits take value_ridge=0.02, not 0.5"):
+        agent = OnlineREPS.load(tmp_path / "run")
+    assert agent.predict([1.0])[0] == OnlineREPS.load(STORED / "online").predict([1.0])[0]
+
+
 def test_a_stored_run_with_components_opens_whole_and_goes_on(tmp_path):
     trainer = Trainer.load(shutil.copytree(STORED / "components", tmp_path / "run"))
     ledger, efforts = trainer.ledger, []
