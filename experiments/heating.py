@@ -2,7 +2,7 @@
 
     cd experiments && gp-rl train heating:Heating-v0 --reward heating:score --budget 200
 
-It needs the `bench` extra.
+It needs scikit-fem.
 """
 
 from functools import cache
