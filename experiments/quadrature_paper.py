@@ -31,11 +31,12 @@ ON_HOPPER = {
     for method, selector in product(("kq-return", "kq-reward"), ("thinning", "herding"))
 }
 PROTOCOLS = {
-    "reduced": ({"planned_iterations": 160, "horizon": 250}, range(3)),
+    "reduced": ({"planned_iterations": 100, "horizon": 250}, range(3)),
     "full": ({"planned_iterations": 500, "horizon": 1000, "rank": 0}, range(10)),
 }
-# Of one core, as measured. Episodes that end early cost less, so the estimate is an upper one.
+# Of one core, as measured. Episodes that end early cost less.
 STEP_SECONDS = {"vpg": 6e-5, "ppo": 1e-4}
+CUBED_SCORE_SECONDS = 2e-7  # `posterior`'s model, over a whole run
 FOLDERS = Path("runs", "quadrature-paper")
 
 
@@ -70,13 +71,17 @@ def train(arm: str, settings: dict[str, Any], seed: int) -> Run:
     }
 
 
+def most_seconds(given: dict[str, Any]) -> float:
+    iterations = given["planned_iterations"]
+    steps = iterations * given.get("episodes", 64) * given["horizon"]
+    scores = iterations * given["paid"] if given["method"] == "posterior" else 0
+    return steps * STEP_SECONDS[given["algo"]] + scores**3 * CUBED_SCORE_SECONDS
+
+
 def state_cost(suite: str, arms: Arms, seeds: range, workers: int) -> None:
-    """From the arm's finished runs where there are some, and else from its most steps."""
-    took, hours = {run["arm"]: run["seconds"] for run in read(suite)}, 0.0
-    for arm, _ in (left := missing(suite, arms, seeds)):
-        given = arms[arm]
-        steps = given["planned_iterations"] * given.get("episodes", 64) * given["horizon"]
-        hours += took.get(arm, steps * STEP_SECONDS[given["algo"]]) / 3600
+    """From the arm's finished runs where there are some, and else from its size."""
+    took, left = {run["arm"]: run["seconds"] for run in read(suite)}, missing(suite, arms, seeds)
+    hours = sum(took.get(arm) or most_seconds(arms[arm]) for arm, _ in left) / 3600
     print(
         f"{len(left)} of {len(arms) * len(seeds)} runs are left: up to about {hours:,.1f} "
         f"core-hours, or {hours / workers:,.1f} hours with {workers} at a time.",
