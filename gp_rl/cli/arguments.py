@@ -12,6 +12,7 @@ from gp_rl.rewards.config import Scoring
 from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
 ITERATIONS = ROLLOUTS = 100
+ENV = "a Gymnasium id or MODULE:CLASS"
 SOURCES = {
     "kernel": ("MODULE:FACTORY", "makes a GPyTorch kernel from the input's columns"),
     "combine": ("NAME=WEIGHT,...", "weights of the reward's components, or a MODULE:FUNCTION"),
@@ -35,7 +36,7 @@ def make_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     train = commands.add_parser("train", help="train a policy", usage="%(prog)s ENV [options]")
-    train.add_argument("env", metavar="ENV", help="a Gymnasium id; MODULE:ID imports MODULE first")
+    train.add_argument("env", metavar="ENV", help=f"{ENV}; MODULE:ID imports MODULE first")
     train.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
@@ -51,7 +52,7 @@ def make_parser() -> Parser:
         "reps", help="learn a controller with kernel REPS", usage="%(prog)s TASK [options]"
     )
     reps.add_argument(
-        "task", metavar="TASK", help="toy, mountain-car, swing-up, pixel-swing-up or a Gymnasium id"
+        "task", metavar="TASK", help=f"toy, mountain-car, swing-up, pixel-swing-up, {ENV}"
     )
     reps.add_argument(
         "--mode", choices=("online", "batch"), default="online", help="(default: online)"
@@ -91,7 +92,7 @@ def make_parser() -> Parser:
     evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
     evaluate.add_argument("run", metavar="RUN", type=Path)
     evaluate.add_argument("--episodes", type=int, default=10, metavar="N", help="(default: 10)")
-    evaluate.add_argument("--env", help="a Gymnasium id (default: the run's)")
+    evaluate.add_argument("--env", help=f"{ENV} (default: the run's)")
     evaluate.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
@@ -106,7 +107,7 @@ def make_parser() -> Parser:
     export = commands.add_parser("export", help="write a policy that plain PyTorch runs")
     export.add_argument("run", metavar="RUN", type=Path)
     export.add_argument("file", metavar="FILE.pt2", type=Path)
-    export.add_argument("--env", help="a Gymnasium id (default: the run's)")
+    export.add_argument("--env", help=f"{ENV} (default: the run's)")
     export.add_argument("--best", action="store_true", help="the best policy, not the last")
     _add_sources(export, "kernel", default="the run's")
 

@@ -1,7 +1,9 @@
-"""From an id or a factory to the simulator that suits it."""
+"""From a name or a factory to the simulator that suits it."""
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
@@ -32,11 +34,34 @@ def make_simulator(source: EnvSource, width: int) -> Simulator:
 def make_env(source: EnvSource) -> gym.Env | VectorEnv:
     if not (isinstance(source, str) or callable(source)):
         raise UserError(
-            "env must be a Gymnasium id or a function that makes an environment, "
-            f"not {type(source).__name__}"
+            "env must be a Gymnasium id, an Env's class or a function that makes an environment, "
+            f"not an object of type {type(source).__name__}"
         )
     with blame("cannot make the environment"):
-        env = gym.make(TASK_IDS.get(source, source)) if isinstance(source, str) else source()
+        env = make_named(source) if isinstance(source, str) else source()
     if not isinstance(env, gym.Env | VectorEnv):
         raise UserError(f"the env function gave {type(env).__name__}, not an Env or a VectorEnv")
+    return with_spaces(env)
+
+
+def make_named(name: str, **options: Any) -> gym.Env:
+    """One of our tasks, a Gymnasium id, MODULE:ID or MODULE:CLASS."""
+    module, _, last = name.rpartition(":")
+    found = getattr(import_module(module), last, None) if module else None
+    if isinstance(found, type) and issubclass(found, gym.Env) and not _registered_by_user(last):
+        return found(**options)
+    return gym.make(TASK_IDS.get(name, name), **options)
+
+
+def _registered_by_user(name: str) -> bool:
+    """Then the id wins, with its time limit. A class called Pendulum must not yield Gymnasium's."""
+    specs = (spec for spec in gym.registry.values() if (spec.namespace, spec.name) == (None, name))
+    return any(not str(spec.entry_point).startswith("gymnasium.") for spec in specs)
+
+
+def with_spaces(env: gym.Env | VectorEnv) -> gym.Env | VectorEnv:
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    for name in (f"{prefix}observation_space", f"{prefix}action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise UserError(f"{type(env).__name__} needs `{name}`, a space from gymnasium.spaces")
     return env

@@ -39,6 +39,24 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
+def reset_env(env: gym.Env, seed: int) -> Any:
+    """The first observation."""
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise UserError("the environment's reset must return (observation, info)")
+    return result[0]
+
+
+def step_env(env: gym.Env, action: np.ndarray) -> Any:
+    """The observation, the reward, and whether the episode terminated or was truncated."""
+    result = env.step(action.copy())  # some environments scale or clip it in place
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        raise UserError(
+            "the environment's step must return (observation, reward, terminated, truncated, info)"
+        )
+    return result[:4]
+
+
 def _stack(space: gym.Space, observations: Sequence[Any]) -> Observations:
     # Gymnasium's own `concatenate` reports a wrong shape or key without naming it.
     if isinstance(space, gym.spaces.Dict):
@@ -65,15 +83,14 @@ class SeparateEnvs:
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         slots = zip(range(self.width), seeds, strict=False)
-        starts = [self.envs[slot].reset(seed=seed)[0] for slot, seed in slots]
+        starts = [reset_env(self.envs[slot], seed) for slot, seed in slots]
         return _stack(self.observation_space, starts)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
-        # A copy, since some environments scale or clip the action in place.
         results = [
-            self.envs[slot].step(action) for slot, action in zip(live, actions.copy(), strict=True)
+            step_env(self.envs[slot], action) for slot, action in zip(live, actions, strict=True)
         ]
-        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        observations, rewards, terminated, truncated = zip(*results, strict=True)
         return Transitions(
             _stack(self.observation_space, observations),
             np.array(rewards, dtype=np.float64).reshape(len(live)),

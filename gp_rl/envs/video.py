@@ -3,11 +3,10 @@
 import io
 import math
 
-import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from gp_rl.envs import TASK_IDS
+from gp_rl.envs.making import make_named
 from gp_rl.envs.spaces import ObservationEncoder
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, blame
@@ -19,7 +18,7 @@ def film(env_id: str, episode: Episode, seed: int) -> bytes:
     """`seed` is that of the episode's reset. A replay that goes another way is an error."""
     with (
         blame(f"cannot draw {env_id}"),
-        gym.make(TASK_IDS.get(env_id, env_id), render_mode="rgb_array") as env,
+        make_named(env_id, render_mode="rgb_array") as env,
     ):
         encoder, rate = (
             ObservationEncoder(env.observation_space),

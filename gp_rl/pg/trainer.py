@@ -31,7 +31,8 @@ class Trainer(Run):
     """Trains a policy while paying for the rewards of only a few episodes.
 
     Args:
-        env: a Gymnasium id, or a function that makes an Env or a VectorEnv.
+        env: a Gymnasium id, an Env's class or its name as "module:Class", or a function that
+            makes an Env or a VectorEnv.
         reward: None for the environment's own; `reward(episode)`, or its name as
             "module:function", returning one score, one number a step, or a dict of either with
             named components; or "external" to give those through `ask` and `tell`.

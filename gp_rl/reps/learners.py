@@ -14,9 +14,9 @@ import torch
 
 from gp_rl.devices import resolve_device
 from gp_rl.envs import TASK_IDS
-from gp_rl.envs.making import EnvSource, make_env
+from gp_rl.envs.making import EnvSource, make_env, with_spaces
 from gp_rl.envs.rollout import check_cap
-from gp_rl.envs.simulators import SeparateEnvs
+from gp_rl.envs.simulators import SeparateEnvs, reset_env, step_env
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.reps.agent import Agent
@@ -38,7 +38,7 @@ class Learner(Agent):
     """Kernel REPS on a Gymnasium environment with Box actions.
 
     Args:
-        env: a task's name, a Gymnasium id, an Env, or a function that makes one.
+        env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one.
         kernel: a function from `Columns` to a GPyTorch kernel, or its name as
             "module:function"; Matérn 3/2 by default.
         out: a new or empty run folder, which `learn` keeps up to date.
@@ -62,7 +62,9 @@ class Learner(Agent):
         if self.folder:
             self.folder.check_unused()
         check_board(search.tensorboard, bool(self.folder))
-        made = env if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
+        made = (
+            with_spaces(env) if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
+        )
         if not isinstance(made, gym.Env):
             raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
         self.env = made
@@ -123,13 +125,12 @@ class Learner(Agent):
         number = self.clock.episodes + 1
         rng = np.random.default_rng(self._seed(Stream.ACTIONS, number))
         with blame("the environment's reset failed"):
-            observation, _ = self.env.reset(seed=self._seed(Stream.RESETS, number))
+            observation = reset_env(self.env, self._seed(Stream.RESETS, number))
         for elapsed in count(1):
             row = self.encoder.one(observation)
             action = self._explore(row, rng)
             with blame("the environment's step failed"):
-                # A copy, since some environments scale or clip the action in place.
-                observation, reward, terminated, truncated, _ = self.env.step(action.copy())
+                observation, reward, terminated, truncated = step_env(self.env, action)
             truncated = truncated or elapsed == horizon
             self._update(row, action, reward, observation, terminated, truncated)
             total += np.asarray(reward).item()
