@@ -1,8 +1,9 @@
 """The figures and the verdicts, from the result files of quadrature_paper.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from reports import compare, final, number
 from runner import DOCS, Run, read
@@ -33,19 +34,26 @@ BY_STEPS = [
 
 Panel = dict[str, list[Run]]
 Pair = tuple[str, str]
+Cell = tuple[str, str]  # a panel's title, and what runs across it
 Measure = Callable[[Run, list[Run]], float]  # of a run, among all that are compared
 
 
-def draw(name: str, rows: list[list[tuple[str, Panel, str]]]) -> None:
-    figure = Figure(figsize=(3.6 * len(rows[0]), 3 * len(rows) + 0.6), layout="constrained")
-    cells = [cell for row in rows for cell in row]
-    for axes, (title, panel, axis) in zip(
-        figure.subplots(len(rows), len(rows[0])).flat, cells, strict=True
-    ):
-        if panel:
-            draw_panel(axes, panel, axis)
-        axes.set(title=title, xscale="log" if axis == "observed_steps" else "linear")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+def draw(name: str, panels: dict[str, Panel], rows: list[list[Cell]], arms: Sequence[str]) -> None:
+    """Cells that have no runs yet are left out."""
+    rows = [kept for row in rows if (kept := [cell for cell in row if cell[0] in panels])]
+    if not rows:
+        return
+    width, lines = max(map(len, rows)), {}
+    figure = Figure(figsize=(max(3.6 * width, 6), 3 * len(rows) + 0.6), layout="constrained")
+    for row, places in zip(rows, figure.subplots(len(rows), width, squeeze=False), strict=True):
+        for (title, axis), axes in zip(row, places, strict=False):
+            shown = {arm: panels[title][arm] for arm in arms if arm in panels[title]}
+            axes.set_prop_cycle(color=[to_hex(f"C{arms.index(arm)}") for arm in shown or arms])
+            draw_panel(axes, shown, axis)
+            axes.set(title=title, xscale="log" if axis == "observed_steps" else "linear")
+            lines |= dict(zip(shown, axes.lines, strict=True))
+        places[0].set_ylabel("return")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
     figure.savefig(DOCS / f"{name}.png", dpi=80)
 
 
@@ -64,41 +72,41 @@ def verdicts(panels: dict[str, Panel], orders: list[Pair], measure: Measure = at
         first, second = (panel.get(name, []) for name in pair)
         return compare(*([measure(run, first + second) for run in arm] for arm in (first, second)))
 
+    orders = [pair for pair in orders if any(panel.keys() >= {*pair} for panel in panels.values())]
     rows = ([title, *(cell(panel, pair) for pair in orders)] for title, panel in panels.items())
     print_table(["", *(f"{first} > {second}" for first, second in orders)], rows)
 
 
-def each_seed(panels: dict[str, Panel], names: tuple[str, ...]) -> None:
+def each_seed(panels: dict[str, Panel], arms: Sequence[str]) -> None:
     def cell(runs: list[Run]) -> str:
         return "; ".join(number(final(run)) for run in runs)
 
-    rows = (
-        [title, *(cell(panel.get(name, [])) for name in names)] for title, panel in panels.items()
-    )
-    print_table(["", *names], rows)
+    arms = [arm for arm in arms if any(arm in panel for panel in panels.values())]
+    rows = ([title, *(cell(panel.get(arm, [])) for arm in arms)] for title, panel in panels.items())
+    print_table(["", *arms], rows)
+
+
+def read_panels(protocol: str) -> dict[str, Panel]:
+    panels: dict[str, Panel] = {f"{task}, {algo}": {} for task in TASKS for algo in ALGORITHMS}
+    for run in read(f"quadrature-{protocol}"):
+        title, arm = run["arm"].split(": ")
+        curve = run | {"iteration": 1 + np.arange(len(run["return"]))}
+        panels[title].setdefault(arm, []).append(curve)
+    return {title: panel for title, panel in panels.items() if panel}
 
 
 def report(protocol: str) -> None:
-    panels: dict[str, Panel] = {f"{task}, {algo}": {} for task in TASKS for algo in ALGORITHMS}
-    for run in read(f"quadrature-{protocol}"):
-        title, name = run["arm"].split(": ")
-        curve = run | {"iteration": 1 + np.arange(len(run["return"]))}
-        panels[title].setdefault(name, []).append(curve)
-
-    def cell(task: str, algo: str, axis: str, names: tuple[str, ...]) -> tuple[str, Panel, str]:
-        title = f"{task}, {algo}"
-        return title, {name: panels[title][name] for name in names if name in panels[title]}, axis
-
-    axes = "iteration", "observed_steps"
+    panels, axes = read_panels(protocol), ("iteration", "observed_steps")
     for index, axis in enumerate(axes, 1):
-        rows = [[cell(task, algo, axis, MAIN) for task in TASKS] for algo in ALGORITHMS]
-        draw(f"quadrature-{protocol}-{index}", rows)
-    names = tuple(dict.fromkeys(name for pair in ABLATION for name in pair))
-    rows = [[cell("Hopper-v4", algo, axis, names) for axis in axes] for algo in ALGORITHMS]
-    draw(f"quadrature-{protocol}-3", rows)
-    hopper = {title: panel for title, panel in panels.items() if title.startswith("Hopper")}
+        rows = [[(f"{task}, {algo}", axis) for task in TASKS] for algo in ALGORITHMS]
+        draw(f"quadrature-{protocol}-{index}", panels, rows, MAIN)
     each_seed(panels, MAIN)
     verdicts(panels, ORDERS)
     verdicts(panels, BY_STEPS, at_equal_steps)
-    each_seed(hopper, tuple(name for name in names if name not in MAIN))
-    verdicts(hopper, ABLATION)
+
+    hopper = {title: panel for title, panel in panels.items() if title.startswith("Hopper")}
+    arms = list(dict.fromkeys(arm for pair in ABLATION for arm in pair))
+    if hopper:
+        draw(f"quadrature-{protocol}-3", hopper, [[(t, a) for a in axes] for t in hopper], arms)
+        each_seed(hopper, [arm for arm in arms if arm not in MAIN])
+        verdicts(hopper, ABLATION)

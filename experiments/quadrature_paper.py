@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from quadrature_figures import TASKS, report
+from quadrature_figures import ALGORITHMS, TASKS, report
 from runner import Arms, Run, make_parser, missing, read, run_missing
 
 import gp_rl
@@ -40,10 +40,10 @@ CUBED_SCORE_SECONDS = 2e-7  # `posterior`'s model, over a whole run
 FOLDERS = Path("runs", "quadrature-paper")
 
 
-def grid(protocol: str, tasks: list[str], methods: list[str]) -> Arms:
+def grid(protocol: str, tasks: list[str], algos: list[str], methods: list[str]) -> Arms:
     return {
         f"{task}, {algo}: {name}": {"env": task, "algo": algo, **PROTOCOLS[protocol][0], **given}
-        for task, algo in product(tasks, STEP_SECONDS)
+        for task, algo in product(tasks, algos)
         for name, given in (METHODS | (ON_HOPPER if task == "Hopper-v4" else {})).items()
         if name in methods
     }
@@ -92,11 +92,12 @@ def state_cost(suite: str, arms: Arms, seeds: range, workers: int) -> None:
 if __name__ == "__main__":
     parser, names = make_parser(__doc__, PROTOCOLS), [*METHODS, *ON_HOPPER]
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--algos", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     parser.add_argument("--methods", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", type=int, help="how many (default: the protocol's)")
     arguments = parser.parse_args()
     for name in arguments.suites:
-        chosen = grid(name, arguments.tasks, arguments.methods)
+        chosen = grid(name, arguments.tasks, arguments.algos, arguments.methods)
         seeds = range(arguments.seeds) if arguments.seeds else PROTOCOLS[name][1]
         state_cost(f"quadrature-{name}", chosen, seeds, arguments.workers)
         run_missing(f"quadrature-{name}", chosen, seeds, train, arguments)
