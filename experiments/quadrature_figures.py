@@ -50,7 +50,8 @@ def draw(name: str, panels: dict[str, Panel], rows: list[list[Cell]], arms: Sequ
             shown = {arm: panels[title][arm] for arm in arms if arm in panels[title]}
             axes.set_prop_cycle(color=[to_hex(f"C{arms.index(arm)}") for arm in shown or arms])
             draw_panel(axes, shown, axis)
-            axes.set(title=title, xscale="log" if axis == "observed_steps" else "linear")
+            scale = "log" if axis == "observed_steps" else "linear"
+            axes.set(title=title, xscale=scale, xlabel=axis.replace("_", " "))
             lines |= dict(zip(shown, axes.lines, strict=True))
         places[0].set_ylabel("return")
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=4)
