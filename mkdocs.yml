@@ -39,6 +39,7 @@ nav:
       - covariance.md
   - Measurements:
       - results.md
+      - quadrature-results.md
       - reps-results.md
       - performance.md
       - claims.md
