@@ -75,7 +75,8 @@ def verdicts(panels: dict[str, Panel], orders: list[Pair], measure: Measure = at
 
     orders = [pair for pair in orders if any(panel.keys() >= {*pair} for panel in panels.values())]
     rows = ([title, *(cell(panel, pair) for pair in orders)] for title, panel in panels.items())
-    print_table(["", *(f"{first} > {second}" for first, second in orders)], rows)
+    if orders:
+        print_table(["", *(f"{first} > {second}" for first, second in orders)], rows)
 
 
 def each_seed(panels: dict[str, Panel], arms: Sequence[str]) -> None:

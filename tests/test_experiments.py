@@ -20,19 +20,21 @@ def results(tmp_path):
     return tmp_path / "experiments" / "results" / "quadrature-reduced.jsonl"
 
 
-def reduced(results, *options):
-    command = [sys.executable, results.parents[1] / "quadrature_paper.py", "reduced", *options]
+def run(results, *arguments):
+    command = [sys.executable, results.parents[1] / "quadrature_paper.py", *arguments]
     return subprocess.run(command, cwd=results.parents[2], capture_output=True, text=True)
 
 
 def test_the_manual_has_the_tables_that_the_stored_runs_give(results):
-    printed = reduced(results, "--minutes", "0").stdout.splitlines()
+    printed = run(results, "reduced", "--minutes", "0").stdout.splitlines()
     assert printed[0].startswith("0 of 168 runs are left")
+    panel = "--tasks InvertedDoublePendulum-v4 --algos vpg --methods small --minutes 0"
+    printed += run(results, "full", *panel.split()).stdout.splitlines()
     rows = [line for line in printed if line.startswith("| ")]
     pages = (ROOT / "docs" / name for name in ("quadrature-results.md", "claims.md"))
     manual = {line for page in pages for line in page.read_text("utf-8").splitlines()}
     assert rows and set(rows) - manual == set()
-    assert len(list(results.parents[2].glob("docs/quadrature-reduced-?.png"))) == 3
+    assert len(list(results.parents[2].glob("docs/quadrature-*.png"))) == 3 + 2
 
 
 def test_only_a_missing_run_is_made_and_none_once_the_time_is_up(results):
@@ -41,10 +43,12 @@ def test_only_a_missing_run_is_made_and_none_once_the_time_is_up(results):
     gone = next(line for line in lines if json.loads(line)["arm"] == arm)
     lines.remove(gone)
     results.write_text("\n".join(lines) + "\n")
-    assert "1 runs are left for the same command" in reduced(results, "--minutes", "0").stderr
+    assert (
+        "1 runs are left for the same command" in run(results, "reduced", "--minutes", "0").stderr
+    )
     assert results.read_text().splitlines() == lines
 
-    assert reduced(results).returncode == 0
+    assert run(results, "reduced").returncode == 0
     *kept, new = results.read_text().splitlines()
     new, gone = json.loads(new), json.loads(gone)
     assert kept == lines and (new["arm"], new["seed"]) == (arm, gone["seed"])
