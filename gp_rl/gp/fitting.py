@@ -1,7 +1,6 @@
 """Fitting a GP by its marginal likelihood, and judging it on values that it has not seen."""
 
 import math
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +8,14 @@ import numpy as np
 import torch
 from gpytorch import Module
 from gpytorch.mlls import ExactMarginalLogLikelihood
-from linear_operator.utils.errors import NanError, NotPSDError
+from linear_operator.utils.errors import NanError
 from torch import Tensor
 
 from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.observations import Inputs
 from gp_rl.gp.reward_gp import RewardGP
+from gp_rl.gp.safeguards import FitError, hold_in_supports, rolled_back_on_failure
 from gp_rl.gp.step_gp import log_prior
 from gp_rl.settings import FRACTION, POSITIVE
 
@@ -49,23 +49,25 @@ def fit(
     if minibatch is not None and not isinstance(model, RewardGP):
         raise UserError("only a RewardGP takes minibatches")
     size = minibatch if minibatch is None else whole_number("minibatch", minibatch)
-    rng, before, losses = np.random.default_rng(seed), deepcopy(model.state_dict()), []
+    rng, training, losses = np.random.default_rng(seed), model.training, []
     model.train()
     try:
-        for _ in range(steps):
-            optimizer.zero_grad()
-            with torch.enable_grad():
-                loss = _loss(model, size, rng)
-                if not loss.isfinite():
-                    raise NanError("the loss is not finite")
-                if loss.requires_grad:
-                    loss.backward()
-            optimizer.step()
-            schedule.step()
-            losses.append(loss.item())
-    except (NanError, NotPSDError, torch.linalg.LinAlgError) as error:
-        model.load_state_dict(before)
-        raise UserError(f"the fit failed ({error}); try check_kernel, or a lower rate") from error
+        with rolled_back_on_failure(lambda: _loss(model, size, rng), model):
+            hold_in_supports(optimizer, model)
+            for _ in range(steps):
+                optimizer.zero_grad()
+                with torch.enable_grad():
+                    loss = _loss(model, size, rng)
+                    if not loss.isfinite():
+                        raise NanError("the loss is not finite")
+                    if loss.requires_grad:
+                        loss.backward()
+                optimizer.step()
+                schedule.step()
+                losses.append(loss.item())
+    except FitError as error:
+        model.train(training)
+        raise UserError(f"{error}; try check_kernel, or a lower rate") from error
     model.eval()
     return losses
 

@@ -14,6 +14,7 @@ from gp_rl.gp.averaging import Belief, average
 from gp_rl.gp.episode_gp import EpisodeGP
 from gp_rl.gp.forecast import SingleForecast
 from gp_rl.gp.parts import PARTS, in_groups, smooth_kernel
+from gp_rl.gp.safeguards import hold_in_supports, optional_fit
 from gp_rl.gp.scores import Scores
 from gp_rl.gp.step_gp import checked_gp, log_prior
 from gp_rl.gp.support import Support
@@ -81,6 +82,7 @@ class RewardModel:
             {"params": network, "lr": network_rate},
         ]
         self._optimizer = torch.optim.Adam(groups)
+        hold_in_supports(self._optimizer, gp.kernel)
 
     @property
     def informed(self) -> bool:
@@ -119,7 +121,8 @@ class RewardModel:
             self.belief = Belief(**snapshot["belief"])
         else:
             self.belief = average(self.gp, WALK_STEPS[-1], seed)
-        self._find_support(seed)
+        if self.informed:
+            self._find_support(seed)
 
     def forecast(self, episodes: Sequence[Tensor], earlier: Any = None) -> SingleForecast:
         """An `earlier` forecast of the same episodes may save computing their features."""
@@ -161,7 +164,8 @@ class RewardModel:
         size = np.array([len(gp.episodes), sum(map(len, gp.episodes))])
         if refit or (size >= REBASE_GROWTH * self._based_on).any():
             if not first:
-                self._fit_kernel(np.random.default_rng(seed))
+                with optional_fit(lambda: gp.log_evidence([0], 2), gp.kernel, self._optimizer):
+                    self._fit_kernel(np.random.default_rng(seed))
                 gp.rebase(batch, seed)
             self._based_on = size
 
@@ -195,5 +199,5 @@ class RewardModel:
                     chosen.tolist(), max(KERNEL_FIT_CONTRASTS // len(chosen), 2)
                 )
                 (-value - log_prior(gp.kernel)).backward(inputs=parameters)
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True)
             self._optimizer.step()

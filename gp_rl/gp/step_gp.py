@@ -11,6 +11,7 @@ from linear_operator.operators import LinearOperator
 from torch import Tensor
 
 from gp_rl.errors import blame
+from gp_rl.gp.safeguards import move_into_supports
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.checks import refuse_faults
 from gp_rl.kernels.columns import make_kernel
@@ -92,6 +93,8 @@ def checked_gp(kernel: KernelFactory | str, columns: Columns, device: torch.devi
     """A GP with the user's kernel, which has been tried on all that training asks of it."""
     gp = StepGP(make_kernel(kernel, columns)).to(device)
     points = torch.randn(PROBE_POINTS, len(columns)).to(device, torch.float64)
+    with blame("the kernel's values cannot be moved into its priors' support"):
+        move_into_supports(gp)
     refuse_faults(gp.covar_module, [points])
     with blame(f"the kernel fails on inputs of {len(columns)} columns"), torch.enable_grad():
         episode_covariance(gp.covar_module, points, [1] * len(points)).to_dense()

@@ -1,5 +1,6 @@
 """The GP's part in an iteration: choose whom to pay, then learn the kernel from the result."""
 
+import math
 from dataclasses import replace
 from itertools import islice
 
@@ -10,7 +11,8 @@ from torch import Tensor
 from gp_rl.descent import Descent
 from gp_rl.errors import look_up
 from gp_rl.gp.regressor import unit
-from gp_rl.gp.step_gp import checked_gp
+from gp_rl.gp.safeguards import hold_in_supports, optional_fit
+from gp_rl.gp.step_gp import PROBE_POINTS, checked_gp
 from gp_rl.kernels import DeepKernel
 from gp_rl.networks import minibatches
 from gp_rl.pg.batch import Batch
@@ -29,6 +31,7 @@ class Chooser:
         self.gp = checked_gp(kernel, context.columns, context.device)
         self.config, self.scale_targets = config, learning.scale_targets
         self.descent = Descent(self.gp, config.kernel_rate, learning.max_gradient_norm)
+        hold_in_supports(self.descent.optimizer, self.gp)
 
     @torch.no_grad()
     def choose(
@@ -57,8 +60,13 @@ class Chooser:
             size = targets.square().mean().sqrt()
             targets = targets / unit(size, size)
         parts = minibatches(len(points), self.config.kernel_minibatch_size, 1, rng, points.device)
-        loss = self.descent.run(
-            lambda rows: self.gp.loss(points[rows], targets[rows]),
-            islice(parts, self.config.kernel_steps),
-        )
+        loss = math.nan
+        few = slice(PROBE_POINTS)
+        with optional_fit(
+            lambda: self.gp.loss(points[few], targets[few]), self.gp, self.descent.optimizer
+        ):
+            loss = self.descent.run(
+                lambda rows: self.gp.loss(points[rows], targets[rows]),
+                islice(parts, self.config.kernel_steps),
+            )
         return {"kernel_loss": loss}

@@ -8,6 +8,7 @@ import torch
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 
 from gp_rl.descent import Descent
+from gp_rl.gp.safeguards import hold_in_supports, optional_fit
 from gp_rl.gp.step_gp import StepGP, checked_gp
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
@@ -65,7 +66,13 @@ class TrainableKernel:
         networks = (part.network for part in gp.modules() if isinstance(part, DeepKernel))
         slower = {p: search.network_rate for network in networks for p in network.parameters()}
         descent = Descent(gp, search.kernel_rate, MAX_GRADIENT_NORM, slower)
-        descent.run(lambda rows: gp.loss(points[rows], draws[:, rows]), parts)
+        hold_in_supports(descent.optimizer, gp)
+
+        def loss(rows: torch.Tensor) -> torch.Tensor:
+            return gp.loss(points[rows], draws[:, rows])
+
+        with optional_fit(lambda: loss(parts[0]), gp):
+            descent.run(loss, parts)
         return type(self)(gp.cpu(), self.columns)
 
     def restored(self, state: dict[str, np.ndarray]) -> Self:
