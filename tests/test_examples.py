@@ -18,7 +18,7 @@ MODELS = {
     "custom_kernel": (0.7, 1),
     "gradient_aware": (0, 0.2),
     "marginal_likelihood": (0.82, 0.96),
-    "multi_output": (0, 1),
+    "multi_output": (0.4, 0.65),
     "sparse_variational": (0.95, 1),
 }
 

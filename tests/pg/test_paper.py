@@ -186,12 +186,12 @@ def test_the_entropy_bonus_widens_the_policy():
 
 def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
     settings = {"method": "kq-reward", "paid": 8, "kernel_minibatch_size": 16}
-    trainer, fresh = small_trainer(**settings).learn(25), small_trainer(**settings)
+    trainer, fresh = small_trainer(**settings).learn(50), small_trainer(**settings)
     trainer.ask()
     points = trainer._batch.points
     truth = torch.tensor(np.hstack([homing_reward(e) for e in trainer._proposal.episodes]))
     errors = truth - trainer.estimator.mean(points)
-    assert errors.square().mean() < 0.25 * truth.var()
+    assert errors.square().mean() < 0.06 * truth.var()
     trained, untrained = (t.estimator.chooser.gp for t in (trainer, fresh))
     untrained.likelihood.noise = trained.likelihood.noise
     assert trained.loss(points, errors / errors.std()) < untrained.loss(
