@@ -9,6 +9,10 @@ import numpy as np
 # An array whose first axis counts observations or, for a Dict space, a dict of those.
 Observations: TypeAlias = Any
 
+# What scoring an episode gives.
+Components = dict[str, np.ndarray | None]  # None where one is missing
+Result = np.ndarray | Components  # an array is a score of shape (), or a reward for each step
+
 
 def map_observations(function: Callable[..., np.ndarray], *batches: Observations) -> Observations:
     """Apply `function` to the matching arrays of one or more batches."""

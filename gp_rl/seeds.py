@@ -17,6 +17,7 @@ class Stream(IntEnum):
     UPDATE = 6
     PREDICT = 7
     EVALUATE = 8
+    REVIEW = 9
 
 
 def derive_seeds(seed: int, stream: Stream, iteration: int = 0, count: int = 1) -> list[int]:

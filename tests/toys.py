@@ -59,6 +59,41 @@ def homing_reward(episode):
     return -np.square(episode.observations[1:]).sum(1)
 
 
+class Slider(gym.Env):
+    """That of the manual. Its own reward is 0, and it never ends."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.normal(size=1)
+        return self.position, {}
+
+    def step(self, action):
+        self.position = self.position + 0.3 * action
+        return self.position, 0.0, False, False, {}
+
+
+class Counted:
+    """A scorer that keeps the id of each call. Its `function` can be mended."""
+
+    def __init__(self, function):
+        self.function, self.calls = function, []
+
+    def __call__(self, episode):
+        self.calls.append(episode.id)
+        return self.function(episode)
+
+
+def position(episode):
+    return episode.observations[-1, 0]
+
+
+def slider_trainer(reward, **settings):
+    return small_trainer(Slider, reward=reward, horizon=10, **settings)
+
+
 class AnySpaces(gym.Env):
     """Random observations. Insists on valid actions, and rewards large ones."""
 

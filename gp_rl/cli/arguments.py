@@ -44,7 +44,9 @@ def make_parser() -> Parser:
         "`external` for ask and tell "
         "(default: the environment's own)",
     )
-    train.add_argument("--payments-from", metavar="RUN", type=Path, help="start with its scores")
+    train.add_argument(
+        "--payments-from", metavar="RUN", type=Path, help="start with a run's or a ledger's scores"
+    )
     _add_sources(train, *SOURCES)
     _add_run_options(train, GROUPS)
 
@@ -73,6 +75,7 @@ def make_parser() -> Parser:
     )
     resume.add_argument("--reward", metavar="MODULE:FUNCTION", help="(default: the run's)")
     _add_sources(resume, *SOURCES, default="the run's")
+    _add_moved(resume, "reward or kernel")
     resume.add_argument("--device", metavar="D", help="(default: the run's)")
     group = resume.add_argument_group("calling the reward function (defaults: the run's)")
     for entry in fields(Scoring):
@@ -80,6 +83,9 @@ def make_parser() -> Parser:
 
     ask = commands.add_parser("ask", help="print the episodes that wait for scores, as CSV")
     ask.add_argument("run", metavar="RUN", type=Path)
+    ask.add_argument(
+        "--out", metavar="FILE", type=Path, help="write the sheet there: .xlsx, or else CSV"
+    )
     ask.add_argument("--video", action="store_true", help="also write a .gif beside each file")
 
     tell = commands.add_parser("tell", help="record the scores in a filled-in sheet")
@@ -96,9 +102,11 @@ def make_parser() -> Parser:
     evaluate.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
-        help="pay this function for each episode (default: the environment's own reward)",
+        help="pay this function for each episode, or `environment` for the environment's own "
+        "reward (default: that, unless the run has a scorer; then its model's prediction)",
     )
     _add_sources(evaluate, "kernel", "combine", default="the run's")
+    _add_moved(evaluate, "kernel")
     evaluate.add_argument("--best", action="store_true", help="the best policy, not the last")
     evaluate.add_argument("--stochastic", action="store_true", help="draw actions as in training")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
@@ -110,6 +118,7 @@ def make_parser() -> Parser:
     export.add_argument("--env", help=f"{ENV} (default: the run's)")
     export.add_argument("--best", action="store_true", help="the best policy, not the last")
     _add_sources(export, "kernel", default="the run's")
+    _add_moved(export, "kernel")
 
     plot = commands.add_parser("plot", help="draw learning curves, with a band over seeds")
     plot.add_argument("runs", metavar="RUN", type=Path, nargs="+")
@@ -127,6 +136,11 @@ def _add_sources(command: argparse.ArgumentParser, *names: str, default: str = "
         form, text = SOURCES[name]
         suffix = f" (default: {default})" if default else ""
         command.add_argument(f"--{name}", metavar=form, help=text + suffix)
+
+
+def _add_moved(command: argparse.ArgumentParser, what: str) -> None:
+    text = f"the {what} given here is the run's own, under another name"
+    command.add_argument("--moved", action="store_true", help=text)
 
 
 def _add_run_options(command: argparse.ArgumentParser, configs: tuple[Any, ...]) -> None:

@@ -1,9 +1,10 @@
 """What each command does, and what it prints."""
 
-import csv
+import io
 import re
 import shlex
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from itertools import count
@@ -12,19 +13,21 @@ from typing import Any
 
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
 from gp_rl.errors import UserError, look_up, whole_number
-from gp_rl.naming import function_of
+from gp_rl.pg.cautions import coverage
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.requests import open_ledger, write_requests
+from gp_rl.pg.requests import open_ledger, terms_of, write_requests, write_sheet
+from gp_rl.pg.review import Caution
 from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
-from gp_rl.rewards.combining import weights_in
-from gp_rl.rewards.ledger import FAILED, OPEN, Ledger
-from gp_rl.rewards.sheet import header, tell_sheet
+from gp_rl.rewards.database import FAILED, OPEN
+from gp_rl.rewards.inspection import lack_of_signal
+from gp_rl.rewards.sheet import Scores, tell_sheet
+from gp_rl.rewards.tables import csv_text
 from gp_rl.runs.folder import RunFolder
-from gp_rl.runs.plots import draw, draw_trust, group_runs
+from gp_rl.runs.plots import draw, draw_trust, group_runs, standing_log
 
 PLOT = "plot.png"
 
@@ -41,7 +44,7 @@ def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> No
 
 
 def resume(
-    run: Path, more: int | None, kernel: str | None, device: str | None, **given: Any
+    run: Path, more: int | None, kernel: str | None, device: str | None, moved: bool, **given: Any
 ) -> None:
     config = RunFolder(run).config()
     if more is not None:
@@ -49,12 +52,13 @@ def resume(
     command = "reps" if config.get("command") == "reps" else "train"
     device = device or str(RunFolder(run).config_of(command)["settings"].get("device", "auto"))
     if command == "train":
-        with closing(Trainer.load(run, kernel=kernel, device=device, **given)) as trainer:
+        trainer = Trainer.load(run, kernel=kernel, device=device, moved=moved, **given)
+        with closing(trainer):
             _go_on(trainer, run, more)
     elif any(value is not None for value in given.values()):
         raise UserError("REPS takes the environment's own reward, and calls no function")
     else:
-        learner = _learner_of(config).load(run, kernel=kernel, resume=True, device=device)
+        learner = _learner_of(config).load(run, None, kernel, True, device, moved)
         _go_on_with_reps(learner, run, more)
 
 
@@ -78,37 +82,52 @@ def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
     plot([run], None)
 
 
-def ask(run: Path, video: bool) -> None:
-    files = write_requests(folder := RunFolder(run), video)
-    with closing(open_ledger(folder)) as ledger:
-        columns = header(_components(folder, ledger))
-    # Paths are absolute, so that no cell begins like a formula.
-    rows = [columns, *((name, path, *[""] * (len(columns) - 2)) for name, path in files.items())]
-    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
-
-
-def _components(folder: RunFolder, ledger: Ledger) -> list[str]:
-    return list(weights_in(folder.config().get("combine_id"))) or sorted(ledger.component_names())
+def ask(run: Path, video: bool, out: Path | None) -> None:
+    rows = write_requests(folder := RunFolder(run), video)
+    if out:
+        write_sheet(folder, rows, out)
+        print(f"{len(rows) - 1} open. Sheet: {out}")
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack a path's letters
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    sys.stdout.write(csv_text(rows))
 
 
 def tell(run: Path, sheet: Path, correct: bool) -> None:
     with closing(open_ledger(folder := RunFolder(run))) as ledger:
-        news = tell_sheet(ledger, sheet, correct, _components(folder, ledger))
+        news = tell_sheet(ledger, sheet, terms_of(folder, ledger), correct)
         waiting = len(ledger.ids(OPEN))
-    print(f"{news} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting))
+    print(
+        f"{len(news)} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting)
+    )
+    for name in dict.fromkeys(name for scores in news for name in scores):
+        print(f"  {name or 'score'}: {_span(news, name)}")
+
+
+def _span(news: list[Scores], name: str) -> str:
+    told = [scores[name] for scores in news if name in scores]
+    values = [value for value in told if value is not None]
+    parts = [f"lowest {min(values):.12g}, highest {max(values):.12g}"] if values else []
+    return ", ".join(parts + [f"{told.count(None)} failed"] * (None in told))
 
 
 def _summarise(trainer: Trainer) -> None:
-    if best := trainer.best:
+    with warnings.catch_warnings(action="ignore", category=Caution):
+        best = trainer.best
+    if best and not lack_of_signal(trainer.ledger, trainer.combiner, least=2):
         print(
             f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
             f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
         )
+        if checks := trainer.predictions:
+            print(
+                f"{coverage(checks):.0%} of {len(checks)} scores fell in the 90% interval "
+                "predicted before paying."
+            )
     if failed := len(trainer.ledger.ids(FAILED)):
         print(f"{failed} of {len(trainer.ledger)} requests failed; the ledger has the reasons.")
-    if (coverage := trainer.metrics[-1].get("coverage")) is not None:
-        count = sum(len(row["predictions"]) for row in trainer.metrics)
-        print(f"{coverage:.0%} of {count} scores fell in the 90% interval predicted before paying.")
+    for caution in trainer.cautions:
+        print(f"Caution: {caution}.")
 
 
 def reps(task: str, mode: str, rollouts: int, out: Path | None, **settings: Any) -> None:
@@ -127,6 +146,10 @@ def _go_on_with_reps(learner: Learner, out: Path, more: int | None) -> None:
         learner.learn(more, report) if more else learner.resume(report)
     if learner.solution is None:
         print("These roll-outs were all random: nothing is learnt yet. Raise --rollouts.")
+    elif len({row["return"] for row in learner.metrics}) == 1 and (
+        flat := learner.lack_of_signal()
+    ):
+        print(f"Caution: {flat}.")
     print(f"Run folder: {out}")
     plot([out], None)
 
@@ -138,24 +161,19 @@ def _new_folder(name: str) -> Path:
 
 
 def _trained(
-    run: Path,
-    env: str | None,
-    kernel: str | None,
-    best: bool,
-    combine: str | None = None,
-    device: str = "cpu",
+    run: Path, best: bool, combine: str | None = None, device: str = "cpu", **given: Any
 ) -> Trainer | Learner:
     if (config := RunFolder(run).config()).get("command") != "reps":
-        return Trainer.load(run, env=env, device=device, combine=combine)
+        return Trainer.load(run, device=device, combine=combine, **given)
     if best:
         raise UserError("a REPS run keeps only its last policy; leave out --best")
     if combine:
         raise UserError("a REPS run adds components up; leave out --combine")
-    return _learner_of(config).load(run, env=env, kernel=kernel)
+    return _learner_of(config).load(run, **given)
 
 
-def export(run: Path, file: Path, env: str | None, kernel: str | None, best: bool) -> None:
-    with closing(_trained(run, env, kernel, best)) as policy:
+def export(run: Path, file: Path, best: bool, **given: Any) -> None:
+    with closing(_trained(run, best, **given)) as policy:
         policy.export(file, **{"best": True} if best else {})
     print(f"Policy: {file}")
 
@@ -163,28 +181,25 @@ def export(run: Path, file: Path, env: str | None, kernel: str | None, best: boo
 def evaluate(
     run: Path,
     episodes: int,
-    env: str | None,
     reward: str | None,
-    kernel: str | None,
-    combine: str | None,
     stochastic: bool,
     best: bool,
     seed: int,
-    device: str,
+    **given: Any,
 ) -> None:
-    function = None if reward is None else function_of("reward", reward)
-    config, options = RunFolder(run).config(), {"best": True} if best else {}
-    policy = _trained(run, env, kernel, best, combine, device)
-    with closing(policy):
-        returns = policy.evaluate(episodes, function, not stochastic, seed, **options)
+    options = {"best": True} if best else {}
+    with closing(_trained(run, best, **given)) as policy:
+        returns = policy.evaluate(episodes, reward, not stochastic, seed, **options)
+    predicted = reward is None and isinstance(policy, Trainer) and policy.has_scorer
     print(
-        f"return {returns.mean():.6g} (standard deviation {returns.std():.3g}, "
-        f"from {returns.min():.6g} to {returns.max():.6g}) over {episodes} episodes"
+        f"{'predicted ' * predicted}return {returns.mean():.6g} (standard deviation "
+        f"{returns.std():.3g}, from {returns.min():.6g} to {returns.max():.6g}) "
+        f"over {episodes} episodes"
     )
-    if config.get("reward") and not reward:
+    if predicted:
         print(
-            "That is the environment's own reward, but the run learnt from "
-            f"{config['reward']}. --reward scores by that, at one call an episode."
+            "That is the model's prediction, and nothing was scored. "
+            "--reward MODULE:FUNCTION measures it, at one call an episode."
         )
 
 
@@ -192,10 +207,12 @@ def plot(runs: list[Path], out: Path | None) -> None:
     out = out or (runs[0] / PLOT if len(runs) == 1 else Path(PLOT))
     draw(group_runs(runs), out)
     print(f"Plot: {out}")
-    if len(runs) == 1 and "predictions" in (metrics := RunFolder(runs[0]).metrics())[0]:
-        trust = out.with_stem(f"{out.stem}-predictions")
+    trust = out.with_stem(f"{out.stem}-predictions")
+    if len(runs) == 1 and (metrics := standing_log(RunFolder(runs[0]))):
         draw_trust(metrics, trust)
         print(f"Predicted against paid: {trust}")
+    elif out == runs[0] / PLOT:
+        trust.unlink(missing_ok=True)  # it would be of an earlier goal
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

@@ -13,7 +13,8 @@ from gp_rl.runs.plots import RETURNS
 
 
 def describe_iteration(metrics: Metrics) -> str:
-    key = next(key for key in RETURNS if metrics.get(key) is not None)
+    if not (key := next((key for key in RETURNS if metrics.get(key) is not None), None)):
+        return f"no estimate  paid {metrics['paid_episodes']}"
     name = key.removeprefix("true_").replace("_", " ")
     return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}"
 

@@ -30,7 +30,7 @@ class MujocoBatch:
 
     def __init__(self, entry_point: str, width: int, time_limit: int | None) -> None:
         self.env, self.task = _load_quietly(entry_point), TASKS[entry_point]
-        self.width, self.time_limit = width, time_limit or np.inf
+        self.width, self.time_limit = width, time_limit
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
         self.batch = Batch(self.env.model, width, nthread=min(torch.get_num_threads(), width))
@@ -61,7 +61,8 @@ class MujocoBatch:
         physics = Physics(
             positions, self.velocities[live], speed, self.forces[live], self.sites[live], actions
         )
-        return Transitions(*self.task(physics), np.full(len(live), self.elapsed >= self.time_limit))
+        truncated = self.elapsed >= (self.time_limit or np.inf)
+        return Transitions(*self.task(physics), np.full(len(live), truncated))
 
     def close(self) -> None:
         self.env.close()

@@ -6,6 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import flatdim
 
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Episodes, Observations, concatenate, take
@@ -13,6 +14,7 @@ from gp_rl.errors import UserError, blame
 from gp_rl.threads import one_blas_thread
 
 STEP_CAP = 10_000  # for an episode with no horizon: one that never ends would fill the memory
+LARGE_BATCH, LARGEST_BATCH = 2**26, 2**29  # numbers in its observations: 0.5 and 4 GB as float64
 
 # From n observations to the policy's n draws and the n actions that they become.
 Act = Callable[[Observations], tuple[np.ndarray, np.ndarray]]
@@ -33,6 +35,20 @@ def check_cap(episode: str, elapsed: int, horizon: int | None) -> None:
         )
 
 
+def _check_size(held: int, each_step: int, elapsed: int, limit: int | None) -> None:
+    """A batch that is large already is refused as soon as it could become too large."""
+    if limit is None:
+        raise UserError(
+            f"the batch's observations passed {LARGE_BATCH:,} numbers after {elapsed:,} steps, "
+            "with no end in sight; give a horizon (--horizon T)"
+        )
+    if (most := held + each_step * (limit - elapsed)) > LARGEST_BATCH:
+        raise UserError(
+            f"episodes of {limit:,} steps would give the batch's observations {most:,} numbers, "
+            f"and {LARGEST_BATCH:,} is the most; lower the horizon or the number of episodes"
+        )
+
+
 def roll_out(
     simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
@@ -47,6 +63,8 @@ def _roll_out(
     steps: list[_Step] = []
     seen: list[tuple[np.ndarray, Observations]] = []
     terminated = np.zeros(len(ids), dtype=bool)
+    size, held = flatdim(simulator.observation_space), 0
+    limit = min(filter(None, (horizon, simulator.time_limit)), default=None)
     for first in range(0, len(ids), simulator.width):
         wave = seeds[first : first + simulator.width]
         live = np.arange(len(wave))
@@ -59,12 +77,14 @@ def _roll_out(
                 result = simulator.step(live, actions)
             steps.append(_Step(first + live, samples, actions, result.rewards))
             seen.append((first + live, result.observations))
-            terminated[first + live] = result.terminated
+            terminated[first + live], held = result.terminated, held + size * len(live)
             going = np.flatnonzero(~(result.terminated | result.truncated))
             if not len(going) or elapsed == horizon:
                 break
             live, observations = live[going], take(result.observations, going)
             check_cap(ids[first + live[0]], elapsed, horizon)
+            if held > LARGE_BATCH:
+                _check_size(held, size * len(live), elapsed, limit)
 
     # From the order of time to the order of episodes.
     owners, samples, actions, rewards = (np.concatenate(part) for part in zip(*steps, strict=True))

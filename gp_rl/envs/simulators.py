@@ -26,6 +26,7 @@ class Simulator(Protocol):
 
     observation_space: gym.Space
     action_space: gym.Space
+    time_limit: int | None  # the environment's own, if it is known
 
     @property
     def width(self) -> int: ...
@@ -64,12 +65,17 @@ def _stack(space: gym.Space, observations: Sequence[Any]) -> Observations:
     return np.array(observations)
 
 
+def _time_limit(env: gym.Env | VectorEnv) -> int | None:
+    return getattr(env.spec, "max_episode_steps", None)
+
+
 class SeparateEnvs:
     """One Env for each slot, stepped in a loop."""
 
     def __init__(self, first: gym.Env, make: Callable[[], Any], width: int) -> None:
         self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.envs, self.make, self.max_width = [first], make, width
+        self.env, self.envs, self.make, self.max_width = first, [first], make, width
+        self.time_limit = _time_limit(first)
 
     @cached_property
     def width(self) -> int:
@@ -107,7 +113,7 @@ class VectorEnvs:
     """The user's VectorEnv. Slots whose episode has ended run on, and are ignored."""
 
     def __init__(self, envs: VectorEnv) -> None:
-        self.envs = envs
+        self.env, self.time_limit = envs, _time_limit(envs)
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
         self.width = envs.num_envs
@@ -118,13 +124,13 @@ class VectorEnvs:
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         # One integer is the only form of seed that every VectorEnv takes.
-        observations: Observations = self.envs.reset(seed=seeds[0])[0]
+        observations: Observations = self.env.reset(seed=seeds[0])[0]
         return take(observations, np.arange(len(seeds)))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
         padded = np.repeat(actions[:1], self.width, axis=0)
         padded[live] = actions
-        results: Any = self.envs.step(padded)
+        results: Any = self.env.step(padded)
         observations, rewards, terminated, truncated, info = results
         transitions = Transitions(
             take(observations, live),
@@ -137,8 +143,8 @@ class VectorEnvs:
             last = [info["final_obs"][i] if ended[i] else take(observations, i) for i in live]
             return transitions._replace(observations=_stack(self.observation_space, last))
         if self.mode is AutoresetMode.DISABLED and ended.any():
-            self.envs.reset(options={"reset_mask": ended})
+            self.env.reset(options={"reset_mask": ended})
         return transitions
 
     def close(self) -> None:
-        self.envs.close()
+        self.env.close()

@@ -97,6 +97,16 @@ def _flatten(values: np.ndarray, space: Any, path: tuple[str, ...]) -> np.ndarra
     return _one_hot(choices.astype(np.int64), np.array([space.n]))
 
 
+def bounds_of(space: spaces.Box) -> np.ndarray:
+    """(2, ...): the lower and upper bounds, with infinity wherever that is what they mean."""
+    bounds = np.array([space.low, space.high], np.float64)
+    # A Box of integers holds infinity as its type's limit. For a byte, that may be a real bound.
+    wide_integers = space.dtype.kind in "iu" and space.dtype.itemsize >= 4
+    limit = np.iinfo(space.dtype.name).max - 1 if wide_integers else UNBOUNDED
+    stated = np.array([space.bounded_below, space.bounded_above]) & (np.abs(bounds) < limit)
+    return np.where(stated, bounds, np.reshape([-np.inf, np.inf], (2, *[1] * len(space.shape))))
+
+
 class ContinuousActions:
     """Box actions. The policy works in units in which finite bounds are −1 and 1."""
 
@@ -105,8 +115,12 @@ class ContinuousActions:
         self.low, self.high = (
             bound.astype(np.float64).ravel() for bound in (space.low, space.high)
         )
+        if space.dtype.kind in "iu":  # as a float, the largest integer rounds up out of its type
+            self.high = self.high.clip(
+                max=np.nextafter(np.iinfo(space.dtype.name).max + 1.0, 0) // 1
+            )
         self.size = len(self.low)
-        bounded = (self.low > -UNBOUNDED) & (self.high < UNBOUNDED)
+        bounded = np.isfinite(bounds_of(space)).all(0).ravel()
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
         self.radius = (high - low) / 2
         self._unit = np.where(self.radius > 0, self.radius, 1.0)
@@ -124,6 +138,10 @@ class ContinuousActions:
         """n actions to (n, size), for the GP."""
         return (actions.reshape(len(actions), -1) - self.centre) / self._unit
 
+    def could_give(self, actions: np.ndarray) -> bool:
+        """Whether n actions from elsewhere are of this kind. The GP can take any size."""
+        return actions.shape[1:] == self.space.shape
+
 
 class DiscreteActions:
     """Discrete, MultiDiscrete and MultiBinary actions, as a row of independent choices."""
@@ -140,6 +158,12 @@ class DiscreteActions:
     def features(self, actions: np.ndarray) -> np.ndarray:
         choices = actions.reshape(len(actions), -1).astype(np.int64) - self.start
         return _one_hot(choices, self.counts)
+
+    def could_give(self, actions: np.ndarray) -> bool:
+        if actions.shape[1:] != self.space.shape:
+            return False
+        choices = actions.reshape(len(actions), -1) - self.start
+        return bool(((choices >= 0) & (choices < self.counts) & (choices % 1 == 0)).all())
 
 
 Actions = ContinuousActions | DiscreteActions

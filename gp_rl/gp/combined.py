@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.forecast import DRAWS_AT_A_TIME, Forecast, SingleForecast
+from gp_rl.gp.forecast import DRAWS_AT_A_TIME, INTERVAL, Forecast, SingleForecast
 from gp_rl.gp.scores import Scores
 
 Values = dict[str, np.ndarray]  # an episode's components
@@ -19,6 +19,8 @@ class Combine(Protocol):
     """From an episode's components and its length, to a score or a reward for each step."""
 
     linear: bool
+
+    def needs(self, name: str) -> bool: ...
 
     def __call__(self, result: Any, steps: int) -> np.ndarray: ...
 
@@ -40,6 +42,7 @@ class CombinedForecast(Forecast):
 
     `chain` has each component after those that it is linked to. `by_step` says of every
     component whether it comes step by step; those that are not in `chain` count as 0.
+    `step_noises` are the variances on each step, in each component's standard unit.
     """
 
     def __init__(
@@ -49,12 +52,15 @@ class CombinedForecast(Forecast):
         combine: Combine,
         scores: Scores,
         belief: Any,
+        step_noises: dict[str, float],
     ) -> None:
+        self._step_noises = step_noises
         self.chain, self.by_step, self.combine = chain, by_step, combine
         self.scores, self.belief, self._ones = scores, belief, list(chain.values())
         self.episodes = self._ones[0].episodes
         self.design = {name: forecast.design for name, forecast in chain.items()}
         self._steps = list(map(len, self.episodes))
+        self.whole = not any(map(combine.needs, by_step.keys() - chain.keys()))
 
     def component_means(self) -> dict[str, float | None]:
         """Each one's predicted total, on average over the episodes; None if it was never seen."""
@@ -90,14 +96,42 @@ class CombinedForecast(Forecast):
     def _combined(self) -> list[np.ndarray]:
         return list(map(self.combine, self._components, self._steps))
 
-    def _combined_draws(self) -> Iterator[list[np.ndarray]]:
-        totals = zip(*(one.draws.split(DRAWS_AT_A_TIME, 1) for one in self._ones), strict=True)
+    def _combined_draws(self, rng: np.random.Generator | None = None) -> Iterator[list[np.ndarray]]:
+        """For each draw, every episode's combination. With `rng`, of components with noise."""
+        drawn = (one.draws if rng is None else one.noisy_draws(rng) for one in self._ones)
+        totals = zip(*(draws.split(DRAWS_AT_A_TIME, 1) for draws in drawn), strict=True)
         rewards: Any = (
             self._ones[-1].chain_draws() if any(self.by_step.values()) else repeat(repeat(None))
         )
-        for part in zip(totals, rewards, strict=False):
-            for components in self._as_told(*part):
+        for total, steps in zip(totals, rewards, strict=False):
+            if rng is not None and any(self.by_step.values()):
+                steps = [
+                    x + self._step_noises[name] ** 0.5 * x.new_tensor(rng.standard_normal(x.shape))
+                    for name, x in zip(self.chain, steps, strict=True)
+                ]
+            for components in self._as_told(total, steps):
                 yield list(map(self.combine, components, self._steps))
+
+    def _totals_of(self, draws: Iterator[list[np.ndarray]]) -> Tensor:
+        return self._standard([[result.sum() for result in results] for results in draws]).mT
+
+    @cached_property
+    def _paid_draws(self) -> Tensor:
+        """(N, k): what paying may show. A slope cannot stand for the function here: it is 0 at a
+        kink or a peak, and hides that noise on each step shifts a square or a maximum."""
+        return self._totals_of(self._combined_draws(np.random.default_rng(0)))
+
+    @cached_property
+    def noise_shift(self) -> float:
+        if self.combine.linear:
+            return 0.0
+        return float((self._paid_draws - self.draws).mean(0).median())
+
+    def score(self, index: int, rng: np.random.Generator) -> Tensor:
+        if self.combine.linear:
+            return super().score(index, rng)
+        draws = self._paid_draws[index]
+        return draws.quantile(draws.new_tensor([0.5, *INTERVAL]))
 
     def _standard(self, totals: Any) -> Tensor:
         return (self._ones[0].mean.new_tensor(totals) - self.scores.centre) / self.scores.scale
@@ -128,7 +162,7 @@ class CombinedForecast(Forecast):
         if self.combine.linear:
             moves = [one.draws - one.mean[:, None] for one in self._ones]
             return self.mean[:, None] + self._weighted(moves)
-        return self._standard([[r.sum() for r in results] for results in self._combined_draws()]).mT
+        return self._totals_of(self._combined_draws())
 
     @cached_property
     def noise(self) -> Tensor:

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.episodes import Components
 from gp_rl.gp.averaging import DRAWS, Belief
 from gp_rl.gp.combined import Combine, CombinedForecast, slopes_of
 from gp_rl.gp.forecast import SingleForecast
 from gp_rl.gp.parts import PARTS
 from gp_rl.gp.reward_model import Recipe, RewardModel
-from gp_rl.gp.scores import Components, Scores
+from gp_rl.gp.scores import Scores
 
 
 class ComponentModel:
@@ -65,8 +66,9 @@ class ComponentModel:
             for name, values in components.items():
                 self.rows.setdefault(name, []).extend([] if values is None else [row])
         for name in list(self.rows)[named:]:
-            if not self.rows[name]:
-                warnings.warn(f"no episode has {name!r} yet; until one does, it is 0", stacklevel=1)
+            if not self.rows[name] and self.combine.needs(name):
+                message = f"no episode has {name!r} yet; until one does, there is no estimate"
+                warnings.warn(message, stacklevel=1)
 
         seen = sorted(
             (n for n, rows in self.rows.items() if rows), key=lambda n: -len(self.rows[n])
@@ -145,7 +147,8 @@ class ComponentModel:
             chain[name] = SingleForecast(
                 episodes, gp.parts, design[name], belief, gp.scores, linked
             )
-        return CombinedForecast(chain, self.by_step, self.combine, self.scores, self.belief)
+        noises = {name: float(model.gp.step_noise()) for name, model in self.models.items()}
+        return CombinedForecast(chain, self.by_step, self.combine, self.scores, self.belief, noises)
 
     def part_shares(self) -> dict[str, float]:
         """The components' own, weighted by how much each sways the combined reward."""

@@ -208,7 +208,12 @@ class EpisodeGP(gpytorch.models.GP):
                 total = new if total is None else total.plus(new)
         return total
 
-    def _prior(self, contrasts: Contrasts | None) -> Prior:
+    def step_noise(self) -> Tensor:
+        """The variance of what the features miss of one step's reward, in the standard unit."""
+        return self._in_present_unit(self._contrasts)[1]
+
+    def _in_present_unit(self, contrasts: Contrasts | None) -> tuple[Contrasts | None, Tensor]:
+        """The contrasts, and their noise."""
         step_noise = self.likelihood.step_noise()
         if contrasts is not None:
             ratio = float(rounded(self._contrast_unit / self.scores.scale))
@@ -216,6 +221,10 @@ class EpisodeGP(gpytorch.models.GP):
             contrasts = Contrasts(gram, ratio * cross, ratio**2 * squares, freedom)
             even_step = 1 / self.likelihood.lengths.mean()  # for rewards that are all but constant
             step_noise = step_noise * (contrasts.squares / freedom + 1e-4 * even_step**2)
+        return contrasts, step_noise
+
+    def _prior(self, contrasts: Contrasts | None) -> Prior:
+        contrasts, step_noise = self._in_present_unit(contrasts)
         variances = self.variances(self.parts.groups)
         if self.links is not None:
             count = self.links.shape[1]

@@ -26,6 +26,7 @@ class Forecast(ABC):
     design: Any  # their features, from which the model can make it again
     belief: Any  # the model's, until that changes
     scores: Scores
+    whole = True  # false if it omits a component that counts, for want of any value
 
     @property
     @abstractmethod
@@ -49,6 +50,11 @@ class Forecast(ABC):
     @abstractmethod
     def step_draws(self) -> Iterator[Tensor]:
         """The same for the draws, a few columns (S, j) at a time."""
+
+    @cached_property
+    def noise_shift(self) -> float:
+        """What noise adds to the mean score, if that is not linear in it."""
+        return 0.0
 
     @cached_property
     def root(self) -> Tensor:
@@ -87,7 +93,8 @@ class Forecast(ABC):
         variance = draws.var(0, correction=0) / max(len(draws) - 1, 1) + self.noise.mean(0) / 4
         errors = draws.new_tensor(rng.standard_normal((8, len(variance))))
         draws = draws.mean(0) + variance.sqrt() * errors
-        return torch.cat([self.mean.mean()[None], draws.quantile(draws.new_tensor(INTERVAL))])
+        ends = draws.quantile(draws.new_tensor(INTERVAL))
+        return torch.cat([self.mean.mean()[None], ends]) + self.noise_shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +126,11 @@ class SingleForecast(Forecast):
     @cached_property
     def noise(self) -> Tensor:
         return self.belief.noise(self.lengths.double())
+
+    def noisy_draws(self, rng: np.random.Generator) -> Tensor:
+        """(N, k): `draws`, each with a draw of the noise."""
+        errors = self.noise.new_tensor(rng.standard_t(FREEDOM, self.noise.shape))
+        return self.draws + self.noise.sqrt() * errors
 
     def _credit(self, weights: Tensor, of_linked: list[Tensor]) -> Tensor:
         own, *links = self._split(weights)

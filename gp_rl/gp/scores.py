@@ -13,9 +13,6 @@ WILD_GAP = 1e3  # they are set aside
 MANY = 20  # among fewer, a lone score is as likely a first success
 MOST_WILD = 0.1  # of all scores
 
-Components = dict[str, np.ndarray | None]  # None where one is missing
-Result = np.ndarray | Components  # an array is a score of shape (), or a reward for each step
-
 
 def rounded(values: np.ndarray | float) -> np.ndarray:
     """To float32's digits, which makes a ratio the very same number in any unit."""

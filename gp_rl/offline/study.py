@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterable
+from concurrent.futures import Executor
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,16 +19,21 @@ from gp_rl.gp.forecast import INTERVAL, Forecast
 from gp_rl.gp.parts import in_groups
 from gp_rl.gp.reward_model import Recipe
 from gp_rl.kernels import KernelFactory
+from gp_rl.naming import function_of, has_label, mismatch
 from gp_rl.networks import seeded
 from gp_rl.offline.logs import Log
+from gp_rl.pg.cautions import no_estimate
 from gp_rl.pg.config import Surrogate
 from gp_rl.quadrature.variance import reduce_variance
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.database import DONE, OPEN
 from gp_rl.rewards.episode_files import to_bytes
-from gp_rl.rewards.ledger import DONE, OPEN, Ledger
+from gp_rl.rewards.inspection import check_failing_components, lack_of_signal, unmeasured
+from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
+from gp_rl.runs.files import partial_of, put_in_place
 from gp_rl.runs.folder import PathLike
 from gp_rl.settings import refuse_unknown
 
@@ -59,7 +66,7 @@ class OfflineStudy:
     Args:
         data: a Minari data set, or episodes: pairs (observations (T + 1, ...), actions (T, ...)),
             or dicts or objects with those two names. Their own rewards are never read.
-        budget: the most episodes that are asked for.
+        budget: the most scores that are asked for, a repeated request included.
         kernel, combine: as for `Trainer`.
         out: a ledger file. A study of the same data goes on from what is in it.
     """
@@ -77,7 +84,7 @@ class OfflineStudy:
     ) -> None:
         self._log = log = Log(data, observation_space, action_space)
         self.episodes, self.combiner = log.episodes, Combiner(combine)
-        self.budget = min(whole_number("budget", budget), len(self.episodes))
+        self.budget = whole_number("budget", budget)
         self.seed = whole_number("seed", seed, minimum=0)
         self._index = {episode.id: index for index, episode in enumerate(self.episodes)}
         with seeded(seed):
@@ -86,13 +93,16 @@ class OfflineStudy:
             )
         self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
         self._fitted: tuple[dict[str, int], Model] | None = None
+        self._told: list[str] = []  # since the last round was asked for
 
     def _open(self, path: Path) -> Ledger:
         if path.is_dir():
             raise UserError(f"out must name a file for the ledger, and {path} is a folder")
-        if not path.exists():
+        if not (path.exists() and path.stat().st_size):
             path.parent.mkdir(parents=True, exist_ok=True)
-            Ledger.in_memory().copy_to(path)
+            partial_of(path).unlink(missing_ok=True)
+            Ledger.in_memory().copy_to(partial_of(path))
+            put_in_place(path)
         ledger = Ledger.open(path)
         for name in ledger.requested():
             own = name in self._index and to_bytes(self.episodes[self._index[name]])
@@ -104,22 +114,41 @@ class OfflineStudy:
         """The episodes that wait for scores. If none do, up to `count` new ones; by default a
         few, so that each round can build on the last. None once the budget is spent."""
         if not self.ledger.ids(OPEN):
+            self._look_for_faults()
             usual = max(ROUND, int(ROUND_GROWTH * len(self.ledger)))
             wanted = usual if count is None else whole_number("count", count)
-            if (count := min(wanted, self.budget - len(self.ledger))) > 0:
+            left = min(self.budget - self.ledger.spent(), len(self.episodes) - len(self.ledger))
+            if (count := min(wanted, left)) > 0:
                 chosen = (self.episodes[index] for index in self._choose(count))
                 self.ledger.request(chosen, self.ledger.last_iteration() + 1)
         return self.ledger.open_requests()
 
-    def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
-        """As `Trainer.tell`."""
-        if failure := self.ledger.take(episode_id, score, correct, self.combiner.check):
-            warnings.warn(f"recorded as failed: {failure}", stacklevel=2)
+    def _look_for_faults(self) -> None:
+        told, self._told = self._told, []
+        check_failing_components(self.ledger, self.combiner, told, Scoring.max_failures)
+        if flat := lack_of_signal(self.ledger, self.combiner):
+            warnings.warn(flat, stacklevel=3)
 
-    def score(self, reward: RewardFunction, **scoring: Any) -> Self:
-        """Spend the budget on `reward(episode)`. It takes `Trainer`'s `workers` and the like."""
+    def tell(self, episode_id: str | int, score: Any, correct: bool = False) -> None:
+        """As `Trainer.tell`. An id that is a number may be given as one."""
+        name: Any = str(episode_id) if isinstance(episode_id, Integral) else episode_id
+        self.ledger.take(name, score, correct, self.combiner.check)
+        self._told.append(name)
+
+    def score(self, reward: RewardFunction | str, moved: bool = False, **scoring: Any) -> Self:
+        """Spend the budget on `reward(episode)`. It takes `Trainer`'s `workers` and the like.
+
+        `moved` says that a `reward` of another name than the ledger's is the same one.
+        """
         refuse_unknown(scoring, (Scoring,), "train")
-        scorer = Scorer(reward, Scoring(**scoring), None, takes_late=True)
+        function, earlier = function_of("reward", reward), self.ledger.last_scorer()
+        if earlier and not (moved or has_label(function, earlier)):
+            raise UserError(mismatch("reward", "the study", earlier, function))
+        executor = (
+            scoring.pop("executor") if isinstance(scoring.get("executor"), Executor) else None
+        )
+        config = Scoring(**scoring)
+        scorer = Scorer(function, config, executor, True, self.budget, self.combiner)
         try:
             while self.ask():
                 scorer.pay(self.ledger)
@@ -164,6 +193,10 @@ class OfflineStudy:
         """Every episode's score and, unless `steps` is false, its reward for each step."""
         if not (done := set(self.ledger.ids(DONE))):
             raise UserError("no episode has a score yet")
+        if lacking := unmeasured(self.ledger, self.combiner):
+            raise UserError(no_estimate(lacking))
+        if flat := lack_of_signal(self.ledger, self.combiner, least=2):
+            warnings.warn(flat, stacklevel=3)
         model, rng = self._model(), np.random.default_rng(self.seed)
         scores, rewards = [], []
         for group in in_groups(self._log.steps, GROUP_STEPS * len(self._log.columns)):

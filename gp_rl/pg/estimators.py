@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from gp_rl.envs.transitions import columns_for, transitions
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Episode, Result
 from gp_rl.gp.regressor import unit, weighted_moments
-from gp_rl.gp.scores import Result
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.pg.advantages import Critic, loss_weights
 from gp_rl.pg.batch import Batch
@@ -112,6 +111,10 @@ class Estimator(ABC):
     def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
         """Called before `choose` if the method remembers."""
         raise NotImplementedError
+
+    def pass_over(self) -> dict[str, Any]:
+        """In place of `learn`, if there is no score to learn from. Returns what to log."""
+        return {}
 
     def snapshot(self) -> dict[str, Any]:
         """All that lasts between iterations and is not in the ledger."""

@@ -1,5 +1,6 @@
 """`posterior`: the mean of a GP on every payment so far is the reward of all episodes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +28,7 @@ from gp_rl.pg.config import Learning
 from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
 from gp_rl.pg.losses import Objective
 from gp_rl.pg.pacing import Allowance, Pacer
-from gp_rl.pg.trust import Champion, TrackRecord
+from gp_rl.pg.trust import Champion, TrackRecord, estimates
 from gp_rl.quadrature import SELECTORS, Rule, select
 from gp_rl.quadrature.variance import reduce_variance
 
@@ -88,11 +89,39 @@ class PosteriorReward(Estimator):
         self._pending = backlog.pending
         if not (backlog.episodes or backlog.anew):
             return
-        present, late = (
-            self._episodes(batch, seed, backlog.anew),
-            self._from_ledger(backlog.episodes),
-        )
-        if self.model.informed:
+        self._take_in(backlog, self._episodes(batch, seed), seed)
+
+    def reconsider(self, backlog: Backlog, seed: int) -> dict[str, Any]:
+        """Take news in between iterations. Returns the log's entries that it changes."""
+        self._take_in(backlog, self.champion.episodes, seed)
+        if not self.model.informed:
+            return self.champion.report(informed=False)
+        forecast = self.model.forecast(self.champion.episodes)
+        fine = self._fine(forecast.step_rewards())
+        self.champion.judge_again(self.model, fine, np.random.default_rng(seed))
+        return self.champion.report() | {"doubt": _uncertainty(forecast)[2]}
+
+    def predicted(self, episodes: Iterable[Episode]) -> tuple[np.ndarray, float]:
+        """Their scores, and the share of their steps that lie outside all scored ones."""
+        steps = self._from_ledger(list(episodes))
+        forecast, excess = self.model.forecast(steps), self.model.excess(steps)
+        scores = forecast.in_user_unit(forecast.mean + forecast.noise_shift)
+        return np.array(scores), _new_share(excess)
+
+    def pass_over(self) -> dict[str, Any]:
+        self.champion.challengers += 1
+        unknown = dict.fromkeys(("parts", "unscored_ground")) | estimates("estimated")
+        return {
+            "doubt": self.doubt,
+            **self.record.report(),
+            **self.champion.report(False),
+        } | unknown
+
+    def _take_in(self, backlog: Backlog, present: list[Tensor], seed: int) -> None:
+        if backlog.anew:
+            self.model = self.recipe.fresh(present, seed)
+        late = self._from_ledger(backlog.episodes)
+        if late and self.model.informed:
             ids = [episode.id for episode in backlog.episodes]
             self.record.check(
                 self.model.forecast(late), range(len(ids)), ids, backlog.results, seed
@@ -108,10 +137,7 @@ class PosteriorReward(Estimator):
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         episodes = self._episodes(batch, seed)
         self.forecast = forecast = self.model.forecast(episodes)
-        # The update depends on how episodes differ, not on the level that they share.
-        differences = forecast.root - forecast.root.mean(0)
-        unknown = differences.square().sum(1).mean()
-        self.doubt = float(unknown / (unknown + forecast.mean.var(correction=0) + NEGLIGIBLE**2))
+        differences, unknown, self.doubt = _uncertainty(forecast)
 
         count, stray, surprised = allowance.most, self._stray(batch), self.record.take_surprise()
         if allowance.auto and not self.model.informed:
@@ -167,17 +193,15 @@ class PosteriorReward(Estimator):
     def _unless_pending(self, stray: int | None) -> int | None:
         """A pending episode on new ground is the look that a stray one would be."""
         excess = self.model.excess(self._from_ledger(self._pending)) if stray is not None else None
-        return (
-            None if excess is None or (excess > NEW_GROUND).double().mean() > NEW_SHARE else stray
-        )
+        return None if excess is None or _new_share(excess) > NEW_SHARE else stray
 
-    def _episodes(self, batch: Batch, seed: int, anew: bool = False) -> list[Tensor]:
+    def _episodes(self, batch: Batch, seed: int) -> list[Tensor]:
         """The batch as the GP takes it. The first one also sets the GP up."""
         policy, first = self.context.policy, self.origin is None
         if self.origin is None:
             self.origin = policy.scaler.mean.clone()
         episodes = self.context.transitions(batch.source or (), self.origin)
-        if first or anew:
+        if first:
             self.model = self.recipe.fresh(episodes, seed)
         return episodes
 
@@ -190,7 +214,7 @@ class PosteriorReward(Estimator):
         if not self.model.informed:
             return None
         self.excess = self.model.excess(self.forecast.episodes)
-        if (self.excess > NEW_GROUND).double().mean() <= NEW_SHARE:
+        if _new_share(self.excess) <= NEW_SHARE:
             return None
         return int(torch.segment_reduce(self.excess, "sum", lengths=batch.lengths).argmax())
 
@@ -210,16 +234,20 @@ class PosteriorReward(Estimator):
         if isinstance(self.forecast, CombinedForecast):
             metrics["components"] = self.forecast.component_means()
         model, scores, rewards = self.model, self.model.scores, self.forecast.step_rewards()
-        spread = rewards.std(correction=0).hypot(rewards.new_tensor(1 / model.usual_length))
-        # While all scores are equal nothing is imagined, and a fine would only end exploration.
-        fine = PENALTY * spread * scores.varied
-        metrics |= self.champion.challenge(model, self.forecast, self.excess, float(fine), rng)
+        fine = self._fine(rewards)
+        metrics |= self.champion.challenge(model, self.forecast, self.excess, fine, rng)
         metrics["parts"] = shares = model.part_shares()
         self.whole_share += WHOLE_SMOOTHING * (shares["whole"] - self.whole_share)
-        metrics["unscored_ground"] = float((self.excess > NEW_GROUND).double().mean())
+        metrics["unscored_ground"] = _new_share(self.excess)
 
         rewards = rewards - fine * (self.excess - self.leash).clamp(min=0)
         return self.objective(batch, rewards * self._unit_factor(scores), critic), metrics
+
+    def _fine(self, rewards: Tensor) -> float:
+        """For a step that lies one deviation outside the scored ones."""
+        spread = rewards.std(correction=0).hypot(rewards.new_tensor(1 / self.model.usual_length))
+        # While all scores are equal nothing is imagined, and a fine would only end exploration.
+        return float(PENALTY * spread * self.model.scores.varied)
 
     def _unit_factor(self, scores: Scores) -> float:
         """From the GP's unit, which follows the scores, to a steady one for the critic."""
@@ -237,12 +265,12 @@ class PosteriorReward(Estimator):
             self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
         inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
         if self.scored:
-            estimates = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
+            values = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
         else:
-            estimates = advantages_and_targets(
+            values = advantages_and_targets(
                 batch, rewards, lambda s: critic(torch.nn.functional.pad(s, (0, 1))), config
             )
-        return plain_objective(batch, *estimates, everyone, config, inputs)
+        return plain_objective(batch, *values, everyone, config, inputs)
 
     def _less_discounted(self) -> Learning:
         """Discounting the increments of a score on the whole episode asks for a different one.
@@ -255,3 +283,18 @@ class PosteriorReward(Estimator):
             gamma=1 - (1 - config.gamma) * (1 - degree),
             gae_lambda=1 - (1 - config.gae_lambda) * (1 - WHOLE_LAMBDA * degree),
         )
+
+
+def _uncertainty(forecast: Forecast) -> tuple[Tensor, Tensor, float]:
+    """Of the differences between episodes: their covariance's root, variance and unknown share.
+
+    The update depends on how episodes differ, not on the level that they share.
+    """
+    differences = forecast.root - forecast.root.mean(0)
+    unknown = differences.square().sum(1).mean()
+    doubt = unknown / (unknown + forecast.mean.var(correction=0) + NEGLIGIBLE**2)
+    return differences, unknown, float(doubt)
+
+
+def _new_share(excess: Tensor) -> float:
+    return float((excess > NEW_GROUND).double().mean())

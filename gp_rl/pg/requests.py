@@ -1,4 +1,4 @@
-"""A run's open requests as files, for a scorer that is no Python function."""
+"""A run's open requests as files and as a sheet, for a scorer that is no Python function."""
 
 import re
 from contextlib import closing
@@ -6,11 +6,14 @@ from pathlib import Path
 
 from gp_rl.envs.video import film
 from gp_rl.errors import UserError
-from gp_rl.rewards.ledger import OPEN, Ledger
+from gp_rl.rewards.combining import weights_in
+from gp_rl.rewards.database import OPEN
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.sheet import EPISODES, Terms, tell_sheet
+from gp_rl.rewards.tables import table_bytes
+from gp_rl.runs.files import write_whole
 from gp_rl.runs.folder import LEDGER, RunFolder
 from gp_rl.seeds import Stream, derive_seeds
-
-EPISODES = "episodes"
 
 
 def episode_id(seed: int, iteration: int, index: int) -> str:
@@ -24,20 +27,43 @@ def open_ledger(folder: RunFolder) -> Ledger:
     return Ledger.open(folder.path / LEDGER)
 
 
-def write_requests(folder: RunFolder, video: bool = False) -> dict[str, Path]:
-    """The file of each open request. A video has the same name, with .gif."""
-    files = {}
+def terms_of(folder: RunFolder, ledger: Ledger) -> Terms:
+    config = folder.config()
+    names = list(weights_in(config.get("combine_id"))) or sorted(ledger.component_names())
+    return Terms(folder.path, names, bool(config.get("combine")))
+
+
+def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
+    """Write each open request's file, and return the sheet. A video has the same name, with .gif.
+
+    Ids are checked and paths absolute, so no cell begins like a formula.
+    """
     with closing(open_ledger(folder)) as ledger:
-        for name in ledger.ids(OPEN):
+        rows, names = [header := terms_of(folder, ledger).header], ledger.ids(OPEN)
+        for name in names:
             if not (parts := re.fullmatch(r"s(\d+)-i(\d+)-e(\d+)", name)):
                 raise UserError(f"the ledger in {folder.path} is damaged: it has the id {name!r}")
             (folder.path / EPISODES).mkdir(exist_ok=True)
-            folder.replace(f"{EPISODES}/{name}.npz", ledger.archive(name))
-            files[name] = path = folder.path / EPISODES / f"{name}.npz"
+            write_whole(path := folder.path / EPISODES / f"{name}.npz", ledger.archive(name))
+            rows.append([name, str(path), *[""] * (len(header) - 2)])
             if video and not path.with_suffix(".gif").exists():
                 if (env := folder.config().get("env_id")) is None:
                     raise UserError("a video needs a run whose environment was given as an id")
                 seed, iteration, index = map(int, parts.groups())
                 reset = derive_seeds(seed, Stream.RESETS, iteration, index + 1)[index]
-                folder.replace(f"{EPISODES}/{name}.gif", film(env, ledger.episode(name), reset))
-    return files
+                write_whole(path.with_suffix(".gif"), film(env, ledger.episode(name), reset))
+        ledger.note_handout(names, str(folder.path))
+    return rows
+
+
+def write_sheet(folder: RunFolder, rows: list[list[str]], path: Path) -> None:
+    """It replaces only a sheet of this run, all of whose scores are in the ledger."""
+    if path.exists() and path.stat().st_size:
+        with closing(open_ledger(folder)) as ledger, ledger.together():
+            try:
+                if tell_sheet(ledger, path, terms_of(folder, ledger)):
+                    raise UserError("it has scores that are not recorded; `gp-rl tell` takes them")
+            except UserError as error:  # which also takes the scores back
+                raise UserError(f"{path} exists, and is left as it is: {error}") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, table_bytes(path.name, rows))

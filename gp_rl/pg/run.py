@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import torch
 
 from gp_rl.devices import resolve_device
 from gp_rl.envs.making import EnvSource, make_simulator
+from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError, look_up
@@ -23,8 +24,8 @@ from gp_rl.pg import sources
 from gp_rl.pg.agent import Agent
 from gp_rl.pg.config import Plan, configure
 from gp_rl.pg.controller import Controller
-from gp_rl.pg.estimators import Context
-from gp_rl.pg.intake import Intake, inherit
+from gp_rl.pg.estimators import Context, Estimator
+from gp_rl.pg.intake import Basis, Intake, inherit
 from gp_rl.pg.losses import ALGORITHMS
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.policy import Policy
@@ -33,10 +34,12 @@ from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
-from gp_rl.rewards.ledger import DONE, Ledger
+from gp_rl.rewards.database import DONE
+from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder
+from gp_rl.runs.goals import EARLIER, with_goal_ended
 from gp_rl.seeds import Stream, derive_seeds
 
 EXTERNAL = "external"
@@ -45,7 +48,7 @@ EXTERNAL = "external"
 class Run(Controller):
     def __init__(
         self,
-        env: EnvSource,
+        env: EnvSource | StoredEnv,
         reward: RewardFunction | str | None = None,
         method: str = Plan.method,
         algo: str = Plan.algo,
@@ -78,24 +81,28 @@ class Run(Controller):
         self._check_combine(combine, reward)
         if acquisition is not None and not self._method.takes_acquisition:
             raise UserError(f"only 'posterior' takes an acquisition function, not {method!r}")
+        self.plan, self.has_scorer = plan, reward is not None
         self._first_ledger = Ledger.in_memory(refusal_of_scores(plan, self._method))
         given = reward, kernel, combine, acquisition
         self._given: dict[str, Any] = dict(zip(sources.NAMES, given, strict=True))
         self._refusals: dict[str, str] = {}  # why a loaded run cannot train as it is
-        self._env, self.scorer = sources.entry("env", env), self._make_scorer(reward)
+        self._config: dict[str, Any] = {}  # that of the folder, once it has been read
+        self.scorer = self._make_scorer(reward)
         if out is not None:
             RunFolder(out).check_unused()
         check_board(plan.tensorboard, out is not None)
 
-        simulator = make_simulator(env, plan.episodes)
-        self._spaces = ObservationEncoder(simulator.observation_space), simulator.action_space
-        widths = pairwise([self._spaces[0].size, *self.learning.hidden])
+        self._slot = slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
+        if not isinstance(env, StoredEnv):
+            slot.check(own_reward=reward is None)
+        self._encoder = ObservationEncoder(slot.spaces.observation)
+        widths = pairwise([self._encoder.size, *self.learning.hidden])
         self.device = resolve_device(plan.device, sum(map(math.prod, widths)))
         self.store = None if out is None else Store(RunFolder(out), self.device, exists=False)
-        self.plan = plan
-        super().__init__(simulator, self._start_afresh(), plan)
+        super().__init__(slot, self._start_afresh(), plan)
         if payments_from is not None:
-            inherit(self._first_ledger, payments_from, self._env["env_id"], self.policy)
+            name = env if isinstance(env, str) else None
+            inherit(self._first_ledger, payments_from, name, self.policy)
         self.last_episodes: Episodes | None = None
         self._session = ExitStack()
         self._board: Callable[[int, Metrics], None] | None = None
@@ -111,7 +118,8 @@ class Run(Controller):
         if not (isinstance(reward, str) or callable(reward)):
             raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
         function = function_of("reward", reward)
-        return Scorer(function, self.scoring, self._executor, self._method.remembers)
+        late, budget = self._method.remembers, self.plan.budget
+        return Scorer(function, self.scoring, self._executor, late, budget, self.combiner)
 
     @property
     def reward(self) -> Any:
@@ -121,30 +129,33 @@ class Run(Controller):
     def combiner(self) -> Combiner:
         if "combine" in self._refusals:
             raise UserError(self._refusals["combine"])
-        return Combiner(self._given["combine"])
+        return Combiner(self._given["combine"], refusal_of_scores(self.plan, self._method))
 
     def _start_afresh(self) -> Policy:
         """Make all that learns, as it is before the first iteration."""
-        encoder, actions = self._spaces[0], actions_of(self._spaces[1])
+        encoder, actions = self._encoder, actions_of(self._slot.spaces.action)
         with seeded(self._seed(Stream.AGENT, 0)):
             self.policy = policy = Policy(encoder, actions, self.learning).to(self.device)
             algorithm, clocks = ALGORITHMS[self.plan.algo], self._method.critic_clocks
             self.agent = Agent(policy, algorithm, self.learning, clocks)
-        kernel, combiner, acquisition = (
-            self._given["kernel"],
-            self.combiner,
-            self._given["acquisition"],
-        )
+        acquisition = self._given["acquisition"]
         acquisition = None if acquisition is None else function_of("acquisition", acquisition)
-        with seeded(self._seed(Stream.ESTIMATOR, 0)):
-            context = Context(kernel, policy, self.learning, self.surrogate, combiner, acquisition)
-            self.estimator = self._method(context)
-        refusal = refusal_of_scores(self.plan, self._method)
-        self.intake = Intake(self.plan.feedback, self._method.remembers, combiner, refusal)
+        self.estimator, self.intake = self._new_estimator(acquisition), self._new_intake()
+        self._basis = Basis({}, {}, 0)  # of the log's last row
         self._proposal: Proposal | None = None
         self._stored: Proposal | None = None  # one from before a stop
         self._torn = False  # whether the parts are not those of the folder's checkpoint
         return policy
+
+    def _new_estimator(self, acquisition: Callable[..., Any] | None = None) -> Estimator:
+        if "kernel" in self._refusals:
+            raise UserError(self._refusals["kernel"])
+        settings = self.learning, self.surrogate, self.combiner, acquisition
+        with seeded(self._seed(Stream.ESTIMATOR, 0)):
+            return self._method(Context(self._given["kernel"], self.policy, *settings))
+
+    def _new_intake(self) -> Intake:
+        return Intake(self.plan.feedback, self._method.remembers, self.combiner)
 
     @classmethod
     def load(
@@ -156,29 +167,34 @@ class Run(Controller):
         device: str | torch.device = Plan.device,
         combine: Combination | None = None,
         acquisition: Callable[..., Any] | str | None = None,
+        moved: bool = False,
         **scoring: Any,
     ) -> Self:
         """A run, to act with its last policy or to go on. Only `learn`, `ask` and `tell` write.
 
-        Pass again `env` if it was a function and, to train, whatever else was one. `combine`
-        may change, and so may `workers`, `executor` and the other settings of calling the reward.
+        To run episodes, pass again `env` if it was a function; to train, whatever else was one.
+        `combine` may change, and so may `workers`, `executor` and the other settings of calling
+        the reward. `moved` says that a `reward` or `kernel` of another name is the same one.
         """
         folder = RunFolder(run_folder)
         config = folder.config_of("train")
         if fixed := sorted(scoring.keys() - {field.name for field in fields(Scoring)}):
             raise UserError(f"{fixed[0]!r} is no setting that a run can change on the way")
         settings = {**config["settings"], **scoring, "device": device, "tensorboard": False}
-        run = cls(env or folder.env_id(), reward, kernel=kernel, **settings)
+        run = cls(StoredEnv(folder.path, config, env), reward, kernel=kernel, **settings)
         run.plan = replace(run.plan, tensorboard=config["settings"].get("tensorboard", False))
-        run.store, run._torn = Store(folder, run.device, exists=True), True
+        run.store, run._torn, run._config = Store(folder, run.device, exists=True), True, config
         given = run._given | {"combine": combine, "acquisition": acquisition}
-        run._given = sources.recover(config, given)
-        run._refusals = sources.refusals(config, run._given, folder.path)
-        run.metrics = run.store.finished_metrics()
+        run._given, run.scorer = sources.recover(config, given), None
+        run._refusals = sources.refusals(config, run._given, folder.path, moved)
+        run.has_scorer, run.metrics = bool(config.get("reward")), run.store.finished_metrics()
+        if outline := run.store.outline():
+            with run.store.damage_in(CHECKPOINT):
+                run._basis = Basis.of(outline)
         try:
             if run.metrics or folder.stamp(POLICY):
                 run.policy.load_state_dict(folder.policy())
-            if run.best:
+            if run._best_iteration:
                 run._best_policy.load_state_dict(folder.policy(BEST_POLICY))
         except RuntimeError as error:
             raise UserError(f"the policy in {folder.path} does not fit: {error}") from error
@@ -197,8 +213,10 @@ class Run(Controller):
     @contextmanager
     def _training(self) -> Iterator[None]:
         """Holds the folder's lock, and first catches up with the folder if need be."""
-        if self._refusals:
-            raise UserError(next(iter(self._refusals.values())))
+        for name, refusal in self._refusals.items():
+            if name != sources.OTHER_REWARD or self.ledger.ids(DONE):
+                raise UserError(refusal)
+        self._refusals = {}
         self.scorer = self.scorer or self._make_scorer(self.reward)
         if self.scoring.asynchronous and not self.scorer:
             raise UserError("asynchronous needs a reward function")
@@ -228,19 +246,37 @@ class Run(Controller):
             if self.ledger.last_iteration() >= iteration + bool(self._stored):
                 raise UserError(f"{store.folder.path} is damaged: its ledger is ahead of the rest")
         if torn:
-            self._save_policies(store.folder, best=bool(self.best))
+            self._keep_sources(store.folder)
+            self._save_policies(store.folder, best=bool(self._best_iteration))
             store.folder.replace_log(self.metrics)
-            self._note_new_combination(store.folder)
         self._torn = False
 
-    def _note_new_combination(self, folder: RunFolder) -> None:
-        config, entry = folder.config(), sources.entry("combine", self._given["combine"])
-        if any(config.get(key) != value for key, value in entry.items()):
+    def _keep_sources(self, folder: RunFolder) -> None:
+        """Write to the config what `load` was given, so that the next `load` need not be."""
+        self._config = config = folder.config()
+        changes, new_goal = sources.changes(config, self._given), self._has_new_goal(self._basis)
+        noted = self._basis.goals != len(config.get(EARLIER, []))
+        if "combine" in changes or (new_goal and not noted):
             self._check_combine(self._given["combine"], self.reward)
-            for name in self.ledger.ids(DONE):
-                self.intake.combiner.check(name, self.ledger.rewards(name))
-            folder.write_config(config | entry)
-            self.intake.taken = dict.fromkeys(self.intake.taken, -1)  # all is judged anew
+            self.intake.rehearse(self.ledger)
+            config = with_goal_ended(config, len(self.metrics))
+        config = {"spaces": self._slot.spaces.to_json()} | config | changes
+        if config != self._config:
+            folder.write_config(config)
+        self._config = config
+        self.intake.restore(self._basis, new_goal)
+
+    def _has_new_goal(self, basis: Basis, may_import: bool = True) -> bool:
+        """Whether `combine` is another than the estimates of `basis` were made for."""
+        config, combine = self._config, self._given["combine"]
+        if not config or combine is None:
+            return False
+        if basis.goals != len(config.get(EARLIER, [])):
+            return True
+        if sources.changes(config, {"combine": combine}):
+            return True
+        unchecked = self._torn and (may_import or callable(combine))
+        return unchecked and self._new_intake().combines_otherwise(self.ledger, basis)
 
     def _restore(self, store: Store) -> None:
         self.ledger.check()
@@ -257,7 +293,7 @@ class Run(Controller):
             self.agent.policy_descent.restore(state["policy"])
             self.agent.critic_descent.restore(state["critic"])
             self._best_policy.load_state_dict(state["best_policy"])
-            self.intake.taken = state["taken"]
+            self._basis = Basis.of(state)
             self.estimator.restore(state["method"], list(map(self.ledger.episode, state["taken"])))
 
     def _save_proposal(self, proposal: Proposal) -> None:
@@ -270,19 +306,21 @@ class Run(Controller):
         if not store.exists:
             groups = self.plan, self.scoring, self.learning, self.surrogate
             settings = {name: value for group in groups for name, value in asdict(group).items()}
-            config: dict[str, Any] = {"command": "train", **self._env}
-            for name, source in self._given.items():
+            config: dict[str, Any] = {"command": "train"}
+            for name, source in {"env": self._slot.source, **self._given}.items():
                 config |= sources.entry(name, source)
-            store.create(config | {"settings": settings}, self._first_ledger)
+            config |= {"spaces": self._slot.spaces.to_json(), "settings": settings}
+            store.create(config, self._first_ledger)
             self._session.enter_context(store.folder.locked())
             self._save_policies(store.folder, best=False)
 
     def _save_iteration(self) -> None:
+        self._basis = self._present_basis()
         if not self.store:
             return
         self._make_folder(self.store)
         folder, iteration = self.store.folder, len(self.metrics)
-        self._save_policies(folder, best=bool(self.best and self.best.iteration == iteration))
+        self._save_policies(folder, best=self._best_iteration == iteration)
         folder.log(self.metrics[-1], durable=True)
         if self.plan.tensorboard:
             board = self._board or self._session.enter_context(
@@ -290,15 +328,28 @@ class Run(Controller):
             )
             board(iteration, self.metrics[-1])
             self._board = board
-        state = {
+        self.store.save_checkpoint(iteration, self._snapshot())
+
+    def _save_revision(self) -> None:
+        """After the log's last row was brought up to date."""
+        self._basis = self._present_basis()
+        if self.store:
+            self.store.folder.replace_log(self.metrics)
+            self.store.save_checkpoint(len(self.metrics), self._snapshot())
+
+    def _present_basis(self) -> Basis:
+        goals = len(self._config.get(EARLIER, []))
+        return Basis(dict(self.intake.taken), dict(self.intake.totals), goals)
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {
             "planned_iterations": self.plan.planned_iterations,
             "policy": self.agent.policy_descent.snapshot(),
             "critic": self.agent.critic_descent.snapshot(),
             "best_policy": self._best_policy.state_dict(),
-            "taken": self.intake.taken,
+            **self._present_basis()._asdict(),
             "method": self.estimator.snapshot(),
         }
-        self.store.save_checkpoint(iteration, state)
 
     def _save_policies(self, folder: RunFolder, best: bool) -> None:
         folder.save_policy(self.policy.state_dict())

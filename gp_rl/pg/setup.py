@@ -41,7 +41,7 @@ def refusal_of_scores(plan: Plan, method: type[Estimator]) -> str | None:
 
 
 def allowance(plan: Plan, iterations_done: int, paid_so_far: int) -> Allowance:
-    budget_left = (plan.budget or math.inf) - paid_so_far
+    budget_left = max((plan.budget or math.inf) - paid_so_far, 0)
     most = plan.paid if isinstance(plan.paid, int) else plan.episodes
     iterations_left = max((plan.planned_iterations or 0) - iterations_done, 0) or math.inf
     return Allowance(int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left)

@@ -18,7 +18,7 @@ from gp_rl.errors import UserError
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import LEDGER, RunFolder
-from gp_rl.runs.tree import flatten, unflatten
+from gp_rl.runs.tree import OUTLINE, flatten, plain_values, unflatten
 
 CHECKPOINT, PROPOSAL = "checkpoint.safetensors", "proposal.safetensors"
 
@@ -85,6 +85,13 @@ class Store:
 
     def checkpoint(self) -> dict[str, Any] | None:
         return self._read(CHECKPOINT)
+
+    def outline(self) -> dict[str, Any] | None:
+        """The checkpoint with None for each tensor, which is quick to read."""
+        if not self.folder.stamp(CHECKPOINT):
+            return None
+        with self.damage_in(CHECKPOINT), safe_open(self.folder.path / CHECKPOINT, "pt") as file:
+            return plain_values(file.get_tensor(OUTLINE))
 
     def save_proposal(self, proposal: Proposal) -> None:
         tree = _fields(proposal) | {"episodes": _fields(proposal.episodes)}

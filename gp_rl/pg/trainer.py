@@ -16,18 +16,21 @@ from gp_rl.errors import UserError, whole_number
 from gp_rl.pg.acting import Actor
 from gp_rl.pg.batch import flat_observations, make_batch
 from gp_rl.pg.config import AUTO
-from gp_rl.pg.estimators import Payments
 from gp_rl.pg.requests import episode_id
-from gp_rl.pg.run import EXTERNAL, Run
+from gp_rl.pg.review import Reviewed
+from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.setup import allowance
 from gp_rl.pg.storage import Proposal
-from gp_rl.rewards.ledger import DONE, FAILED, OPEN
+from gp_rl.rewards.database import DONE, FAILED, OPEN
+from gp_rl.rewards.inspection import check_failing_components, lack_of_signal
 from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
 
+NOTHING: Metrics = dict.fromkeys(("paid_return", "policy_loss", "critic_loss"))
 
-class Trainer(Run):
+
+class Trainer(Reviewed):
     """Trains a policy while paying for the rewards of only a few episodes.
 
     Args:
@@ -42,9 +45,11 @@ class Trainer(Run):
             then chooses whom `posterior` pays.
         out: the run folder, which must be new or empty. Without it nothing is written.
         executor: a `concurrent.futures` executor to call `reward` on, or "ray".
-        payments_from: an earlier run folder, whose scores this run starts with.
+        payments_from: an earlier run folder or ledger, whose scores this run starts with.
         **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
     """
+
+    _said_flat = False
 
     def learn(self, iterations: int, callback: Callback | None = None) -> Self:
         """Run that many more iterations, and give each one's metrics to `callback`.
@@ -77,6 +82,7 @@ class Trainer(Run):
                 break
         if self.scorer and self.scoring.asynchronous:
             self.scorer.pay(self.ledger)
+        self._bring_log_up_to_date()
 
     def expected_iterations(self) -> int:
         """The planned iterations, or fewer if the budget will not last for them."""
@@ -101,26 +107,29 @@ class Trainer(Run):
                 self._propose()
                 if not self._update():
                     break
+            self._bring_log_up_to_date()
         return self.ledger.open_requests()
 
     def _finished(self) -> bool:
         plan = self.plan
-        nothing_to_ask = len(self.ledger) == plan.budget or (
+        nothing_to_ask = self._budget_is_spent() or (
             plan.paid == AUTO and plan.planned_iterations is not None
         )
         return nothing_to_ask and len(self.metrics) >= self.expected_iterations()
+
+    def _budget_is_spent(self) -> bool:
+        return self.ledger.spent() >= (self.plan.budget or math.inf)
 
     def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
         """Record a score, a reward for each step, or components. `ask` or `learn` then uses it.
 
         None, NaN or infinity records a failure. Only `correct` replaces an earlier score.
         """
-        if failure := self.ledger.take(episode_id, score, correct, self.combiner.check):
-            warnings.warn(f"recorded as failed: {failure}", stacklevel=2)
+        self.ledger.take(episode_id, score, correct, self.combiner.check)
 
     def withdraw(self, episode_id: str) -> None:
         """Take a score back, or give up on an open request. Either counts as failed."""
-        self.ledger.fail(episode_id, "withdrawn", correct=True)
+        self.ledger.fail(episode_id, "withdrawn", correct=True, final=True)
 
     @torch.no_grad()
     def _propose(self) -> None:
@@ -128,8 +137,7 @@ class Trainer(Run):
         if self._proposal:
             return
         iteration, started = len(self.metrics) + 1, time.perf_counter()
-        spent = self.metrics[-1]["paid_episodes"] if self.metrics else 0
-        allowed = allowance(self.plan, len(self.metrics), spent)
+        allowed = allowance(self.plan, len(self.metrics), self.ledger.spent(before=iteration))
         if not (allowed.most or self.estimator.paces_itself):
             return
         stored, self._stored, self._torn = self._stored, None, True
@@ -149,6 +157,7 @@ class Trainer(Run):
 
     def _roll_out(self) -> tuple[Episodes, list[np.ndarray] | None]:
         plan, iteration = self.plan, len(self.metrics) + 1
+        self._slot.check(own_reward=not self.has_scorer)
         ids = [episode_id(plan.seed, iteration, index) for index in range(plan.episodes)]
         seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
         act = partial(Actor(self.policy), rng=self._rng(Stream.ACTIONS))
@@ -177,45 +186,62 @@ class Trainer(Run):
         proposal, started = self._proposal, time.perf_counter()
         if proposal is None or (self.ledger.ids(OPEN) and not self._may_overtake):
             return False
-        if not (self.intake.taken or self.ledger.ids(DONE, proposal.iteration)):
+        if not (usable := self.intake.usable(self.ledger, proposal)):
             self._stop_for_want_of_scores(proposal)
         self._torn = True
+        notes = self._learn_from(proposal) if usable else NOTHING | self.estimator.pass_over()
+        if self.metrics:
+            self._rescale(proposal.episodes)
+        self._proposal, self.last_episodes = None, proposal.episodes
+        self._record(proposal, notes, self._seconds + time.perf_counter() - started)
+        self._save_iteration()
+        self._torn = False
+        # These will not be read again, and nothing is lost that cost anything and had a home.
+        if not self.estimator.remembers and (self.reward is None or self.store is None):
+            self.ledger.drop_episodes(proposal.ids)
+        self._look_for_faults(proposal)
+        return True
+
+    def _learn_from(self, proposal: Proposal) -> Metrics:
         paid = self.intake.payments(self.ledger, self._batch, proposal)
         critic, rng = self.agent.critic, self._rng(Stream.FIT)
         objective, notes = self.estimator.learn(self._batch, paid, critic, rng)
         if notes.get("best_iteration") == proposal.iteration:
             self._best_policy.load_state_dict(self.policy.state_dict())
         progress = min(len(self.metrics) / (self.plan.planned_iterations or math.inf), 1.0)
-        notes |= self.agent.update(objective, progress, self._rng(Stream.UPDATE))
-        if self.metrics:
-            self._rescale(proposal.episodes)
-        self._proposal, self.last_episodes = None, proposal.episodes
-        self._record(proposal, paid, notes, self._seconds + time.perf_counter() - started)
-        self._save_iteration()
-        self._torn = False
-        # These will not be read again, and nothing is lost that cost anything and had a home.
-        if not self.estimator.remembers and (self.reward is None or self.store is None):
-            self.ledger.drop_episodes(proposal.ids)
-        return True
+        losses = self.agent.update(objective, progress, self._rng(Stream.UPDATE))
+        return {"paid_return": paid.mean_total, **notes, **losses}
 
     def _stop_for_want_of_scores(self, proposal: Proposal) -> None:
-        if not proposal.ids:
-            raise UserError("no score is left to learn from, and the budget is spent; tell one")
-        cause = self.ledger.reason(proposal.ids[-1])
-        self.ledger.reopen(proposal.ids)
-        raise UserError(
-            f"no request of iteration {proposal.iteration} got a score, so they are open again. "
-            f"The last cause: {cause}"
-        )
+        """Unless the scorer has been seen to work, or only new episodes can show that it does."""
+        if self.ledger.ids(DONE):
+            return
+        cause = "".join(f". The last cause: {self.ledger.reason(i)}" for i in proposal.ids[-1:])
+        if again := self.ledger.reopen(proposal.ids, self.plan.budget):
+            raise UserError(
+                f"no request of iteration {proposal.iteration} got a score, so {len(again)} of "
+                f"them are open again{cause}"
+            )
+        if self._budget_is_spent():
+            raise UserError(
+                f"no score is left to learn from, and the budget is spent; tell one{cause}"
+            )
 
-    def _record(self, proposal: Proposal, paid: Payments, notes: Metrics, seconds: float) -> None:
+    def _look_for_faults(self, proposal: Proposal) -> None:
+        ledger, combiner = self.ledger, self.intake.combiner
+        if proposal.ids and not self._said_flat and (flat := lack_of_signal(ledger, combiner)):
+            self._said_flat = True
+            warnings.warn(flat, stacklevel=1)
+        if not self.scorer:  # which looks at each result as it comes
+            check_failing_components(ledger, combiner, proposal.ids, self.scoring.max_failures)
+
+    def _record(self, proposal: Proposal, notes: Metrics, seconds: float) -> None:
         earlier_steps = self.metrics[-1]["env_steps"] if self.metrics else 0
         metrics = {
             "iteration": proposal.iteration,
             "env_steps": earlier_steps + len(proposal.episodes.actions),
-            "paid_episodes": len(self.ledger),
+            "paid_episodes": self.ledger.spent(),
             "failed_episodes": len(self.ledger.ids(FAILED)),
-            "paid_return": paid.mean_total,
             **notes,
             "seconds": seconds,
         }

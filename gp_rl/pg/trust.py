@@ -1,7 +1,7 @@
 """What tells a user with no true reward whether to trust a run, and which policy to keep."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,21 @@ from gp_rl.gp.forecast import Forecast
 from gp_rl.gp.support import NEW_GROUND
 
 SURPRISE = 1.5  # times as far from the prediction as the interval's end
+
+
+class Best(NamedTuple):
+    """The iteration that the best policy acted in, and its return with a 90% interval."""
+
+    iteration: int
+    estimate: float
+    low: float
+    high: float
+
+
+def estimates(prefix: str, values: list[Any] | None = None) -> dict[str, Any]:
+    """A return and the ends of its interval, as the log has them."""
+    names = (f"{prefix}_{name}" for name in ("return", "low", "high"))
+    return dict(zip(names, values or [None] * 3, strict=True))
 
 
 class TrackRecord:
@@ -31,7 +46,7 @@ class TrackRecord:
     ) -> None:
         rng = np.random.default_rng(seed)
         for index, name, result in zip(indices, ids, results, strict=True):
-            if result is None:  # a component is missing
+            if result is None or not forecast.whole:  # a component is missing
                 continue
             mean, low, high = forecast.in_user_unit(forecast.score(index, rng))
             paid = float(result.sum())
@@ -69,13 +84,19 @@ class Champion:
         self.forecast: Forecast | None = None
 
     def snapshot(self) -> dict[str, Any]:
-        assert self.forecast is not None
-        return vars(self) | {"forecast": (self.forecast.episodes, self.forecast.design)}
+        return vars(self) | {"forecast": self.forecast and (self.episodes, self.forecast.design)}
+
+    @property
+    def episodes(self) -> list[Tensor]:
+        return list(self.forecast.episodes) if self.forecast else []
 
     def restore(self, snapshot: dict[str, Any], model: Model, same_features: bool) -> None:
-        vars(self).update({name: snapshot[name] for name in (*vars(self), "estimate", "merit")})
+        self.iteration, self.challengers = snapshot["iteration"], snapshot["challengers"]
+        if snapshot["forecast"] is None:
+            return
+        self.estimate, self.merit = snapshot["estimate"], snapshot["merit"]
         episodes, design = snapshot["forecast"]
-        if same_features:
+        if same_features and model.informed:
             self.forecast = model.forecast_from(episodes, design)
         else:
             self.forecast = model.forecast(episodes)
@@ -89,21 +110,30 @@ class Champion:
         rng: np.random.Generator,
     ) -> dict[str, Any]:
         """`excess` is that of the forecast's steps, and each unit lowers the bound by `fine`."""
-
-        def judge(judged: Forecast, excess: Tensor) -> tuple[Tensor, Tensor]:
-            values, beyond = judged.expected_score(rng), (excess - NEW_GROUND).clamp(min=0)
-            return values, values[1] - fine * beyond.sum() / len(judged.episodes)
-
         self.challengers += 1
         if self.forecast and self.forecast.belief is not model.belief:
-            self.forecast = model.forecast(self.forecast.episodes, self.forecast)
-            self.estimate, self.merit = judge(self.forecast, model.excess(self.forecast.episodes))
-        present, merit = judge(forecast, excess)
+            self.judge_again(model, fine, rng)
+        present, merit = _judge(forecast, excess, fine, rng)
         if self.forecast is None or merit >= self.merit:
             self.iteration, self.forecast = self.challengers, forecast
             self.estimate, self.merit = present, merit
-        metrics: dict[str, Any] = {"best_iteration": self.iteration}
-        for prefix, values in (("estimated", present), ("best", self.estimate)):
-            names = (f"{prefix}_{name}" for name in ("return", "low", "high"))
-            metrics.update(zip(names, forecast.in_user_unit(values), strict=True))
-        return metrics
+        own = estimates("estimated", forecast.in_user_unit(present) if forecast.whole else None)
+        return self.report() | own
+
+    def judge_again(self, model: Model, fine: float, rng: np.random.Generator) -> None:
+        self.forecast = model.forecast(self.episodes, self.forecast)
+        self.estimate, self.merit = _judge(self.forecast, model.excess(self.episodes), fine, rng)
+
+    def report(self, informed: bool = True) -> dict[str, Any]:
+        """No estimate is given that omits a component, or that rests on no score."""
+        known = self.forecast if informed and self.forecast and self.forecast.whole else None
+        values = known.in_user_unit(self.estimate) if known else None
+        return {"best_iteration": self.iteration or None, **estimates("best", values)}
+
+
+def _judge(
+    forecast: Forecast, excess: Tensor, fine: float, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The mean score with its interval, and the lower end less the fine."""
+    values, beyond = forecast.expected_score(rng), (excess - NEW_GROUND).clamp(min=0)
+    return values, values[1] - fine * beyond.sum() / len(forecast.episodes)

@@ -22,6 +22,7 @@ from gp_rl.reps.kernels import TrainableKernel
 from gp_rl.reps.memory import Memory, Samples
 from gp_rl.reps.solution import Kernels, Solution
 from gp_rl.reps.storage import join, restore_solution, section, solution_state
+from gp_rl.rewards.results import as_floats
 from gp_rl.seeds import Stream, derive_seeds
 from gp_rl.threads import one_thread
 
@@ -151,7 +152,7 @@ class Agent:
     ) -> None:
         ended, cut = _flag("terminated", terminated), _flag("truncated", truncated)
         if not (isinstance(reward, float) and abs(reward) < LARGEST):
-            reward = finite("reward", np.squeeze(reward))
+            reward = finite("reward", _squeezed(reward))
         sample = Samples(
             row,
             *self._applied_and_drawn(action),
@@ -199,6 +200,8 @@ class Agent:
         if not np.ptp(samples.draws, axis=0).any() and earlier is None:
             message = "the actions never varied, so nothing is learnt; use deterministic=False"
             warnings.warn(message, stacklevel=1)
+        elif earlier is None and (flat := self.lack_of_signal()):
+            warnings.warn(flat, stacklevel=1)
         kernels, units = (
             (earlier.kernels, earlier.units) if earlier else (self._fresh_kernels, None)
         )
@@ -206,6 +209,16 @@ class Agent:
             rng = np.random.default_rng(seed)
             self.solution = fit(samples, kernels, units, search, self.exact, rng)
         self.clock.next_fit = self.clock.steps + window // search.fits_per_window
+
+    def lack_of_signal(self) -> str | None:
+        """What to tell the user if all kept rewards are the same, and no episode ended early."""
+        kept = self.memory.latest(len(self.memory))
+        if not len(self.memory) or np.ptp(kept.rewards) or kept.terminated.any():
+            return None
+        return (
+            f"there is no signal: the last {len(kept.rewards)} rewards are all "
+            f"{kept.rewards[0]:g}. REPS needs a reward that its actions can change"
+        )
 
     def _seed(self, stream: Stream, count: int = 0) -> int:
         return derive_seeds(self.search.seed, stream, count)[0]
@@ -224,6 +237,13 @@ class Agent:
         if self.clock.next_fit:
             with one_thread():
                 self.solution = restore_solution(state, self._fresh_kernels, self.search)
+
+
+def _squeezed(reward: Any) -> Any:
+    try:
+        return np.squeeze(as_floats(reward))
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise UserError(f"reward must hold real numbers, not {reward!r}") from error
 
 
 def _flag(name: str, value: Any) -> bool:

@@ -11,26 +11,32 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
 from gp_rl.devices import resolve_device
 from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env, with_spaces
 from gp_rl.envs.rollout import check_cap
 from gp_rl.envs.simulators import SeparateEnvs, reset_env, step_env
+from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
+from gp_rl.naming import entry_of, has_label, label, mismatch
 from gp_rl.reps.agent import Agent
 from gp_rl.reps.config import RANDOM_ROLLOUTS, Search, migrated
 from gp_rl.reps.export import PolicyMean
 from gp_rl.rewards.calling import RewardFunction
-from gp_rl.rewards.evaluation import evaluate
+from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
+from gp_rl.rewards.results import as_floats
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.export import export_policy
-from gp_rl.runs.folder import AGENT, CONFIG, Metrics, PathLike, RunFolder, label
+from gp_rl.runs.folder import AGENT, CONFIG, Metrics, PathLike, RunFolder
 from gp_rl.seeds import Stream
 from gp_rl.settings import refuse_unknown
 
+KERNEL = ("kernel", "kernel_id")  # in config.json
 CHECKPOINT_SECONDS = 5.0  # writing the state takes as long as a short roll-out
 
 
@@ -49,7 +55,7 @@ class Learner(Agent):
 
     def __init__(
         self,
-        env: EnvSource | gym.Env,
+        env: EnvSource | gym.Env | StoredEnv,
         seed: int = Search.seed,
         kernel: KernelFactory | str | None = None,
         out: PathLike | None = None,
@@ -62,25 +68,33 @@ class Learner(Agent):
         if self.folder:
             self.folder.check_unused()
         check_board(search.tensorboard, bool(self.folder))
-        made = (
-            with_spaces(env) if isinstance(env, gym.Env | gym.vector.VectorEnv) else make_env(env)
-        )
-        if not isinstance(made, gym.Env):
-            raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
-        self.env = made
-        super().__init__(made.observation_space, made.action_space, kernel, _declared(search, made))
-        self.env_id = TASK_IDS.get(env, env) if isinstance(env, str) else None
-        name = made.spec.id if made.spec else label(made.unwrapped)
-        self.sources = {"env": name, "kernel": label(kernel)}
-        self.sources["kernel_id"] = kernel if isinstance(kernel, str) else None
+        self._slot = slot = EnvSlot(env, _single_env)
+        if isinstance(env, StoredEnv):  # whose settings have what its task declared
+            self.sources = {name: env.config.get(name) for name in ("env", "env_id")}
+        else:
+            slot.check(own_reward=True)
+            search, spec = _declared(search, self.env), self.env.spec
+            self.sources = {"env": spec.id if spec else label(self.env.unwrapped)}
+        if slot.source is not None:
+            self.sources["env_id"] = (
+                TASK_IDS.get(s, s) if isinstance(s := slot.source, str) else None
+            )
+        self.sources |= entry_of("kernel", kernel)
+        super().__init__(*slot.spaces, kernel, search)
         self.metrics: list[Metrics] = []
         self.planned_rollouts: int | None = None
         self._stamps: dict[Path, tuple[int, ...]] = {}  # of the states that it wrote or read
+
+    @property
+    def env(self) -> gym.Env:
+        """A loaded learner makes it when it is first needed."""
+        return self._slot.env
 
     def learn(self, rollouts: int, callback: Callback | None = None) -> Self:
         """Run that many more episodes. `callback` gets each one's metrics, and False stops."""
         if not whole_number("rollouts", rollouts, minimum=0):
             return self
+        self._slot.check(own_reward=True)
         self.planned_rollouts = self.planned_rollouts or len(self.metrics) + rollouts
         with self._recording() as record:
             for _ in range(rollouts):
@@ -133,7 +147,7 @@ class Learner(Agent):
                 observation, reward, terminated, truncated = step_env(self.env, action)
             truncated = truncated or elapsed == horizon
             self._update(row, action, reward, observation, terminated, truncated)
-            total += np.asarray(reward).item()
+            total += np.asarray(as_floats(reward)).item()
             if terminated or truncated:
                 break
             check_cap(str(number), elapsed, horizon)
@@ -151,13 +165,16 @@ class Learner(Agent):
     def evaluate(
         self,
         episodes: int = 10,
-        reward: RewardFunction | None = None,
+        reward: RewardFunction | str | None = None,
         deterministic: bool = True,
         seed: int = 0,
     ) -> np.ndarray:
         """The returns of fresh episodes, which teach the learner nothing."""
         simulator, horizon = SeparateEnvs(self.env, lambda: self.env, 1), self.search.horizon
-        return evaluate(simulator, self._act, episodes, reward, deterministic, seed, horizon)
+        rolled, own = fresh_episodes(simulator, self._act, episodes, deterministic, seed, horizon)
+        if reward is None or reward == ENVIRONMENT:
+            return own
+        return paid_returns(reward, rolled, Combiner())
 
     def export(self, path: PathLike) -> None:
         """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations."""
@@ -167,7 +184,7 @@ class Learner(Agent):
 
     def close(self) -> None:
         """Close the environment."""
-        self.env.close()
+        self._slot.close()
 
     def save(self, run_folder: PathLike) -> None:
         """Write the whole learner: to a new folder, or one that it wrote or was loaded from."""
@@ -176,15 +193,15 @@ class Learner(Agent):
             self._write(folder)
 
     def _claim(self, folder: RunFolder) -> None:
+        kept = {"spaces": self._slot.spaces.to_json()}
         if folder.path.resolve() not in self._stamps or not folder.stamp(CONFIG):
-            config: dict[str, Any] = {
-                "command": "reps",
-                "mode": self.mode,
-                **self.sources,
-                "env_id": self.env_id,
-            }
+            config: dict[str, Any] = {"command": "reps", "mode": self.mode, **self.sources, **kept}
             config |= {"planned_rollouts": self.planned_rollouts, "settings": asdict(self.search)}
             folder.create(config, lambda: self._write(folder, first=True))
+            return
+        config = folder.config()
+        if (new := config | kept | {name: self.sources[name] for name in KERNEL}) != config:
+            folder.write_config(new)
 
     def _write(self, folder: RunFolder, first: bool = False) -> None:
         if not first and self._stamps[folder.path.resolve()] != folder.stamp(AGENT):
@@ -203,10 +220,13 @@ class Learner(Agent):
         kernel: KernelFactory | str | None = None,
         resume: bool = False,
         device: str = Search.device,
+        moved: bool = False,
     ) -> Self:
-        """The learner as it was saved. Pass again an `env` or a `kernel` that was no name.
+        """The learner as it was saved. Pass again a `kernel` that was no name and, to run
+        episodes, such an `env`.
 
-        With `resume`, `learn` goes on writing to the run folder.
+        With `resume`, `learn` goes on writing to the run folder. `moved` says that a `kernel` of
+        another name is the same one.
         """
         folder = RunFolder(run_folder)
         config = folder.config_of("reps")
@@ -217,8 +237,14 @@ class Learner(Agent):
             raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
         if kernel is not None and not config.get("kernel"):
             raise UserError(f"{folder.path} used the default kernel; pass none")
+        if not (moved or has_label(kernel, config.get("kernel") or None)):
+            raise UserError(mismatch("kernel", folder.path, config["kernel"], kernel))
         settings = {**migrated(config["settings"]), "device": device, "tensorboard": False}
-        learner = cls(folder.env_id() if env is None else env, kernel=kernel, **settings)
+        learner = cls(StoredEnv(folder.path, config, env), kernel=kernel, **settings)
+        if not isinstance(kernel, str) and has_label(kernel, config.get("kernel")):
+            learner.sources |= {
+                name: config.get(name) for name in KERNEL
+            }  # its name, if it had one
         board = config["settings"].get("tensorboard", False)
         check_board(board and resume, True)
         learner.search = replace(learner.search, tensorboard=board)
@@ -254,6 +280,13 @@ class BatchREPS(Learner):
 
 
 LEARNERS: dict[str, type[Learner]] = {"online": OnlineREPS, "batch": BatchREPS}
+
+
+def _single_env(source: EnvSource | gym.Env) -> gym.Env:
+    env = with_spaces(source) if isinstance(source, gym.Env | VectorEnv) else make_env(source)
+    if not isinstance(env, gym.Env):
+        raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
+    return env
 
 
 def _declared(search: Search, env: gym.Env) -> Search:

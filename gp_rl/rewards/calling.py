@@ -1,14 +1,76 @@
-"""Calling the user's reward function."""
+"""One call of the user's reward function, and its outcome in a form that any process can take."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from itertools import islice
+from typing import Any, NamedTuple
 
-from gp_rl.episodes import Episode
-from gp_rl.errors import blame
+import numpy as np
+
+from gp_rl.episodes import Episode, Result
+from gp_rl.errors import UserError, blame
+from gp_rl.rewards.results import read_result
 
 RewardFunction = Callable[[Episode], Any]
 
+MOST_VALUES = 100_000  # of an array that is written out in full
+DEPTH = 6  # of nested values that are written out
+QUOTED = 300  # characters in a message
 
-def call_reward(reward: RewardFunction, episode: Episode) -> Any:
-    with blame(f"the reward function failed on episode {episode.id}"):
-        return reward(episode)
+
+class Answer(NamedTuple):
+    """Text and arrays alone, since what a function returns or raises may not survive pickling."""
+
+    text: str | None = None  # what it returned; None if it did not return
+    result: Result | None = None  # that as numbers, which may be NaN
+    failure: str | None = None  # why it did not return
+    mistake: str | None = None  # why `text` is no result
+
+    @property
+    def quoted(self) -> str:
+        text = str(self.text)
+        return text if len(text) <= QUOTED else f"{text[: QUOTED - 50]} ... {text[-50:]}"
+
+
+def failure_of(episode: Episode) -> str:
+    return f"the reward function failed on episode {episode.id}"
+
+
+def call_reward(reward: RewardFunction, episode: Episode) -> Answer:
+    try:
+        with blame(failure_of(episode)):
+            value = reward(episode)
+            if isinstance(value, Iterator):
+                value = list(islice(value, max(MOST_VALUES, len(episode) + 1)))
+    except UserError as error:
+        return Answer(failure=str(error))
+    text = _written(value, DEPTH)
+    try:
+        with blame(f"cannot read the result of episode {episode.id}"):
+            return Answer(text, read_result(episode.id, len(episode), value))
+    except UserError as error:
+        return Answer(text, mistake=str(error))
+
+
+def _written(value: Any, depth: int) -> str:
+    """Like `repr`, which would round arrays and tensors, and hide a plain object's attributes."""
+    try:
+        if hasattr(value, "tolist") and np.prod(getattr(value, "shape", 1)) <= MOST_VALUES:
+            value = value.tolist()
+        if depth and isinstance(value, list | tuple):
+            items = ", ".join(_written(item, depth - 1) for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if depth and isinstance(value, Mapping):
+            items = ", ".join(f"{key!r}: {_written(v, depth - 1)}" for key, v in value.items())
+            return f"{{{items}}}"
+        if depth and (attributes := _attributes(value)):
+            return f"{type(value).__name__}({_written(attributes, depth)})"
+        return repr(value)
+    except Exception:  # the user's own `__repr__`, which must not cost the rest of the value
+        return object.__repr__(value)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return getattr(value, "__dict__", {}) if type(value).__repr__ is object.__repr__ else {}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gp_rl.episodes import Result
 from gp_rl.errors import UserError, blame
-from gp_rl.gp.scores import Result
 from gp_rl.naming import function_of
 from gp_rl.rewards.results import checked_name, checked_values
 from gp_rl.settings import REAL
@@ -33,23 +33,47 @@ def weights_in(combination: Combination | None) -> dict[str, float]:
 
 
 class Combiner:
-    """By weights or by a function; without either, components are added up."""
+    """By weights or by a function; without either, components are added up.
 
-    def __init__(self, combination: Combination | None = None) -> None:
-        self.weights, self._given = weights_in(combination), combination is not None
-        by_function = self._given and not self.weights
-        self._function = function_of("combine function", combination) if by_function else None
-        self.linear = not by_function
+    `refusal` says why a whole-episode score cannot be used, if it cannot.
+    """
+
+    def __init__(self, combination: Combination | None = None, refusal: str | None = None) -> None:
+        self.weights, self.given = weights_in(combination), combination is not None
+        self.linear, self._refusal = bool(self.weights) or not self.given, refusal
+        self._function = None if self.linear else function_of("combine function", combination)
+
+    def needs(self, name: str) -> bool:
+        return bool(self.weights.get(name, 1))
 
     def check(self, episode_id: str, result: Result) -> None:
         if not isinstance(result, dict):
-            if self._given:
+            if self.given:
                 raise UserError(f"the run combines components, but episode {episode_id} has none")
         elif unknown := [name for name in result if self.weights and name not in self.weights]:
             raise UserError(
                 f"episode {episode_id} has the component {unknown[0]!r}, but combine has weights "
                 f"only for {list(self.weights)}; give it one, which may be 0"
             )
+
+    def rehearse(self, episode_id: str, result: Result, steps: int) -> None:
+        """`check`, and try a function on it, so that a misspelt name costs one score only."""
+        self.check(episode_id, result)
+        if self.linear or not isinstance(result, dict):
+            return
+        try:
+            self.of_result({n: np.ones(()) if v is None else v for n, v in result.items()}, steps)
+        except UserError as error:
+            # With a component made up, or still to come, only a name can be known to be wrong.
+            if not self.missing(result) or isinstance(error.__cause__, KeyError):
+                raise UserError(f"{error}, on episode {episode_id}") from error
+
+    def of_result(self, result: Result, steps: int) -> np.ndarray | None:
+        """The combination, or None if a component is missing."""
+        combined = None if self.missing(result) else self(result, steps)
+        if self._refusal and combined is not None and combined.ndim == 0:
+            raise UserError(f"the components combine to a single number, but {self._refusal}")
+        return combined
 
     def in_full(self, episode_id: str, result: Result, names: Iterable[str] = ()) -> Result:
         """`result`, with None for each of `names` and of the weighted components that it lacks."""
@@ -61,7 +85,7 @@ class Combiner:
     def missing(self, result: Result) -> list[str]:
         """The components that the combination needs, and that are None."""
         parts = result if isinstance(result, dict) else {}
-        return [name for name, part in parts.items() if part is None and self.weights.get(name, 1)]
+        return [name for name, part in parts.items() if part is None and self.needs(name)]
 
     def __call__(self, result: Any, steps: int) -> np.ndarray:
         """A score of shape () or a reward for each step, from a result with nothing missing."""

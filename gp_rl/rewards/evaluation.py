@@ -7,39 +7,59 @@ import numpy as np
 
 from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.simulators import Simulator
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, whole_number
-from gp_rl.rewards.calling import RewardFunction, call_reward
+from gp_rl.naming import function_of
+from gp_rl.rewards.calling import Answer, RewardFunction, call_reward
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.results import checked_result
 from gp_rl.seeds import Stream, derive_seeds
 
+ENVIRONMENT = "environment"  # as a reward: the environment's own
 
-def evaluate(
+
+def fresh_episodes(
     simulator: Simulator,
     act: Callable[..., tuple[np.ndarray, np.ndarray]],
     episodes: int,
-    reward: RewardFunction | None,
     deterministic: bool,
     seed: int,
     horizon: int | None,
-    combiner: Combiner | None = None,
-) -> np.ndarray:
-    """`act(observations, rng)` gives draws and actions, without noise if `rng` is None."""
+) -> tuple[Episodes, np.ndarray]:
+    """The episodes, and their returns by the environment's own reward.
+
+    `act(observations, rng)` gives draws and actions, without noise if `rng` is None.
+    """
     count, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
     noise_seed, *seeds = derive_seeds(seed, Stream.EVALUATE, count=count + 1)
     rng = None if deterministic else np.random.default_rng(noise_seed)
     ids = [f"eval-{seed}-{i}" for i in range(count)]
     rolled, rewards = roll_out(simulator, partial(act, rng=rng), ids, seeds, horizon)
-    if reward is not None:
-        rewards = [_paid(reward, rolled[index], combiner or Combiner()) for index in range(count)]
-    return np.array([steps.sum() for steps in rewards])
+    return rolled, np.array([steps.sum() for steps in rewards])
 
 
-def _paid(reward: RewardFunction, episode: Episode, combiner: Combiner) -> np.ndarray:
-    result = checked_result(episode.id, len(episode), call_reward(reward, episode))
+def paid_returns(
+    reward: RewardFunction | str, episodes: Episodes, combiner: Combiner
+) -> np.ndarray:
+    """These calls are in no ledger, so an error quotes all that they have returned."""
+    function, returns = function_of("reward", reward), list[float]()
+    for episode in episodes:
+        answer = call_reward(function, episode)
+        try:
+            returns.append(_return_of(episode, answer, combiner))
+        except UserError as error:
+            quoted = "" if answer.text is None else f". It returned {answer.quoted}"
+            earlier = f". The episodes before it had the returns {returns}" if returns else ""
+            raise UserError(f"{error}{quoted}{earlier}") from error
+    return np.array(returns)
+
+
+def _return_of(episode: Episode, answer: Answer, combiner: Combiner) -> float:
+    if problem := answer.failure or answer.mistake:
+        raise UserError(problem)
+    result = checked_result(episode.id, len(episode), answer.result)
     if isinstance(result, dict):
         result = combiner.in_full(episode.id, result)
     if missing := combiner.missing(result):
         raise UserError(f"episode {episode.id} lacks {missing[0]!r}, so it has no return")
-    return combiner(result, len(episode))
+    return float(combiner(result, len(episode)).sum())

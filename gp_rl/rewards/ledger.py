@@ -1,108 +1,36 @@
 """The ledger: the only way by which a reward reaches the learner. docs/runs.md has its format."""
 
-import sqlite3
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Any, Self
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Episode, Result
 from gp_rl.errors import UserError
-from gp_rl.gp.scores import Result
+from gp_rl.rewards.database import DONE, FAILED, OPEN, Database
 from gp_rl.rewards.episode_files import from_bytes, to_bytes
 from gp_rl.rewards.results import NoScoreError, checked_components, checked_result, described
 
-FORMAT_VERSION = 2
-WAIT_SECONDS = 60  # for another process's write
 INHERITED = 0  # the iteration of payments taken over from an earlier run
-OPEN, DONE, FAILED = "open", "done", "failed"
-# Version 1 lacks only this table, and gets it with its first components.
-COMPONENTS = """CREATE TABLE IF NOT EXISTS components (
-    event INTEGER NOT NULL, name TEXT NOT NULL, score REAL, rewards BLOB,
-    PRIMARY KEY (event, name))"""
-SCHEMA = f"""
-PRAGMA user_version = {FORMAT_VERSION};
-{COMPONENTS};
-CREATE TABLE terms (refusal TEXT);
-CREATE TABLE requests (
-    id TEXT PRIMARY KEY, iteration INTEGER NOT NULL, steps INTEGER NOT NULL, event INTEGER);
-CREATE TABLE episodes (id TEXT PRIMARY KEY, archive BLOB NOT NULL);
-CREATE TABLE events (
-    number INTEGER PRIMARY KEY, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, id TEXT NOT NULL,
-    state TEXT NOT NULL, score REAL, reason TEXT, rewards BLOB);
-CREATE INDEX by_iteration ON requests (iteration);
-CREATE VIEW ledger AS
-    SELECT requests.rowid AS position, requests.id, iteration, steps, event,
-        coalesce(state, '{OPEN}') AS state, score, reason, rewards
-    FROM requests LEFT JOIN events ON number = event;
-"""
+CHANCES = 2  # an episode that has failed so often is asked for again only by `retries`
 
 
-class Ledger:
-    """Every episode that was sent for scoring, and all that was ever said of it.
-
-    Each change is on disk when its method returns. Threads and processes may share a ledger.
-    """
-
-    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
-        self._connection, self._name = connection, name
-        self._turn = threading.RLock()
-
-    @classmethod
-    def in_memory(cls, refusal: str | None = None) -> Self:
-        """`refusal` says why a whole-episode score cannot be used, if it cannot."""
-        connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        connection.executescript(SCHEMA)
-        connection.execute("INSERT INTO terms VALUES (?)", [refusal])
-        return cls(connection, "the ledger")
-
-    @classmethod
-    def open(cls, path: Path) -> Self:
-        if not path.is_file():
-            raise UserError(f"{path.parent} has no ledger")
-        with _named_errors(str(path)):
-            connection = sqlite3.connect(
-                path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-        ledger = cls(connection, str(path))
-        if (version := ledger._column("PRAGMA user_version")[0]) not in (1, FORMAT_VERSION):
-            raise UserError(
-                f"{path} has format version {version}; "
-                f"this release of gp_rl reads versions 1 and {FORMAT_VERSION}"
-            )
-        ledger._rows("PRAGMA synchronous = EXTRA")  # also the journal's removal, which commits
-        return ledger
-
-    def copy_to(self, path: Path) -> None:
-        with _named_errors(str(path)), closing(sqlite3.connect(path)) as copy:
-            self._connection.backup(copy)
-
-    def check(self) -> None:
-        if (found := self._column("PRAGMA quick_check(1)")[0]) != "ok":
-            raise UserError(f"{self._name} is damaged: {found}")
-
-    def close(self) -> None:
-        with self._turn:
-            self._connection.close()
-
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        """All changes inside are made, or none."""
-        with self._turn:
-            if self._connection.in_transaction:
-                yield
-                return
-            with _named_errors(self._name), self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
-                yield
+class Ledger(Database):
+    """Every episode that was sent for scoring, and all that was ever said of it."""
 
     def __len__(self) -> int:
-        """The requests of this run, in any state: what its budget counts."""
+        """The requests of this run, in any state."""
         return self._column("SELECT count(*) FROM requests WHERE iteration > ?", INHERITED)[0]
+
+    def spent(self, before: float = math.inf) -> int:
+        """What the budget counts: each request before that iteration, as often as it was opened."""
+        query = """SELECT count(DISTINCT requests.id) + count(number) FROM requests
+            LEFT JOIN events ON events.id = requests.id AND state = ?
+            WHERE iteration > ? AND iteration < ?"""
+        return self._column(query, OPEN, INHERITED, before)[0]
 
     def last_iteration(self) -> int:
         return self._column("SELECT coalesce(max(iteration), 0) FROM requests")[0]
@@ -133,10 +61,18 @@ class Ledger:
     def open_requests(self) -> list[Episode]:
         return [self.episode(name) for name in self.ids(OPEN)]
 
-    def revisions(self) -> dict[str, int]:
-        """For each done request, a number that changes whenever its result does."""
-        query = "SELECT id, event FROM ledger WHERE state = ? ORDER BY position"
-        return dict(self._rows(query, DONE))
+    def revisions(self, before: float = math.inf) -> dict[str, int]:
+        """For each result before that iteration, a number that changes whenever the result does."""
+        query = "SELECT id, event FROM ledger WHERE state = ? AND iteration < ? ORDER BY position"
+        return dict(self._rows(query, DONE, before))
+
+    def revised(self) -> set[str]:
+        """The episodes that had a result which no longer stands."""
+        query = "SELECT id FROM events JOIN requests USING (id) WHERE state = ? AND number != event"
+        return set(self._column(query, DONE))
+
+    def steps(self, episode_id: str) -> int:
+        return self._field("steps", episode_id)
 
     def state(self, episode_id: str) -> str:
         return self._field("state", episode_id)
@@ -161,11 +97,33 @@ class Ledger:
         """A score of shape (), a reward for each step, or a dict of those."""
         if (state := self.state(episode_id)) != DONE:
             raise UserError(f"episode {episode_id} has no score: it is {state}")
-        if (score := self._field("score", episode_id)) is not None:
-            return _decoded(score, self._field("rewards", episode_id))
+        return self._result_of(self._field("event", episode_id))
+
+    def _result_of(self, event: int) -> Result:
+        ((score, rewards),) = self._rows(
+            "SELECT score, rewards FROM events WHERE number = ?", event
+        )
+        if score is not None:
+            return _decoded(score, rewards)
         query = "SELECT name, score, rewards FROM components WHERE event = ? ORDER BY name"
-        rows = self._rows(query, self._field("event", episode_id))
+        rows = self._rows(query, event)
         return {name: None if row[0] is None else _decoded(*row) for name, *row in rows}
+
+    def ranges(self) -> dict[str, tuple[int, float, float]]:
+        """How many scores stand, the lowest and the highest: by component, or else under ""."""
+        summary = "count(score), min(score), max(score)"
+        query = f"SELECT '', {summary} FROM ledger"
+        if self._has_components():
+            query = f"SELECT name, {summary} FROM components JOIN requests USING (event) GROUP BY 1"
+        return {name: (count, low, high) for name, count, low, high in self._rows(query) if count}
+
+    def failed_components(self) -> dict[str, list[str]]:
+        """For each component that was ever NaN or infinite, in which episodes."""
+        found: dict[str, list[str]] = {}
+        query = "SELECT name, id FROM failed_components"
+        for name, episode_id in self._added_rows("failed_components", query):
+            found.setdefault(name, []).append(episode_id)
+        return found
 
     def component_names(self) -> list[str]:
         """Of all results that stand."""
@@ -179,39 +137,97 @@ class Ledger:
         return next(map(bool, self._column(query, DONE, but)), None)
 
     def tell(self, episode_id: str, result: Any, correct: bool = False) -> bool:
-        """Record a result, and say whether it was news. Only `correct` replaces another.
+        """Record a result, and say whether it was news.
 
-        Components join those that the episode has already.
+        Components join those that the episode has already. Only `correct` replaces a value, or
+        brings back one that was withdrawn.
         """
-        steps = self._field("steps", episode_id)
+        steps = self.steps(episode_id)
         with self.together():
             before = self.rewards(episode_id) if self.state(episode_id) == DONE else None
-            if isinstance(result, Mapping) and isinstance(before, dict):
-                new = checked_components(episode_id, steps, result)
-                kept = {name: v for name, v in before.items() if new.get(name) is None}
-                result = kept | new if correct else new | kept
+            if isinstance(result, Mapping):
+                result = self._joined(episode_id, steps, result, before, correct)
             result = checked_result(episode_id, steps, result)
             self._check_form(episode_id, result)
-            if before is not None:
-                told, known = _by_name(result), _by_name(before)
-                if not all(np.array_equal(told.get(name, []), v) for name, v in known.items()):
-                    self._refuse_unless(correct, episode_id)
-                elif len(told) == len(known):
-                    return False
+            told, known = _by_name(result), {} if before is None else _by_name(before)
+            if not all(np.array_equal(told.get(name, []), v) for name, v in known.items()):
+                self._refuse_unless(correct, episode_id)
+            elif len(told) == len(known):
+                return False
+            if not correct:
+                self._refuse_withdrawn(episode_id, {n: told[n] for n in told.keys() - known})
             self._add_result(episode_id, result)
         return True
 
+    def _joined(
+        self, episode_id: str, steps: int, told: Mapping, before: Result | None, correct: bool
+    ) -> Result:
+        new = checked_components(episode_id, steps, told)
+        for name in new:
+            if new[name] is None and told[name] is not None:
+                self._rows(
+                    "INSERT OR IGNORE INTO failed_components VALUES (?, ?)", episode_id, name
+                )
+        if not isinstance(before, dict):
+            return new
+        kept = {name: values for name, values in before.items() if new.get(name) is None}
+        return kept | new if correct else new | kept
+
+    def _refuse_withdrawn(self, episode_id: str, new: dict[str, np.ndarray]) -> None:
+        query = "SELECT number FROM events WHERE id = ? AND state = ?"
+        for earlier in map(self._result_of, self._column(query, episode_id, DONE)):
+            if any(np.array_equal(new.get(name, []), v) for name, v in _by_name(earlier).items()):
+                raise UserError(
+                    f"episode {episode_id} had the score {described(earlier)}, which was "
+                    "withdrawn; --correct or correct=True brings it back"
+                )
+
     def take(
         self, episode_id: str, result: Any, correct: bool, check: Callable[[str, Result], None]
-    ) -> str | None:
-        """`tell`, unless `check` raises. None or NaN is a failure, whose reason is returned."""
+    ) -> None:
+        """`tell`, unless `check` raises. None or NaN is a failure, and gives a warning."""
         try:
             with self.together():
                 self.tell(episode_id, result, correct)
                 check(episode_id, self.rewards(episode_id))
         except NoScoreError as error:
-            return str(error) if self.fail(episode_id, str(error), correct) else None
-        return None
+            if self.fail(episode_id, str(error), correct):
+                warnings.warn(f"recorded as failed: {error}", stacklevel=3)
+
+    def note_call(self, episode_id: str, scorer: str, returned: str) -> None:
+        """Keep what a function returned as text, beside the event that came of it."""
+        query = "INSERT INTO calls (id, event, scorer, returned) VALUES (?, ?, ?, ?)"
+        with self.together():
+            self._rows(query, episode_id, self._field("event", episode_id), scorer, returned)
+
+    def returned(self, episode_id: str) -> str | None:
+        """What the reward function last returned for an episode, as text."""
+        self.state(episode_id)
+        query = "SELECT returned FROM calls WHERE id = ? ORDER BY number DESC"
+        return next((row[0] for row in self._added_rows("calls", query, episode_id)), None)
+
+    def last_scorer(self) -> str | None:
+        """The function that gave the latest of the results that stand."""
+        query = (
+            "SELECT scorer FROM calls JOIN ledger USING (event) WHERE state = ? ORDER BY -number"
+        )
+        return next((row[0] for row in self._added_rows("calls", query, DONE)), None)
+
+    def returned_components(self) -> set[str]:
+        """The names in all results that stand and that came from a function."""
+        query = """SELECT DISTINCT name FROM calls JOIN components USING (event)
+            JOIN ledger ON ledger.id = calls.id WHERE state = ?"""
+        return {row[0] for row in self._added_rows("calls", query, DONE)}
+
+    def note_handout(self, episode_ids: Iterable[str], folder: str) -> None:
+        """Keep where a sheet says that these episodes' files are, since the folder may move."""
+        with self.together():
+            for name in episode_ids:
+                self._rows("INSERT OR IGNORE INTO handouts VALUES (?, ?)", name, folder)
+
+    def handouts(self, episode_id: str) -> list[str]:
+        query = "SELECT folder FROM handouts WHERE id = ?"
+        return [row[0] for row in self._added_rows("handouts", query, episode_id)]
 
     def _check_form(self, episode_id: str, result: Result) -> None:
         named = isinstance(result, dict)
@@ -229,27 +245,44 @@ class Ledger:
             score, rewards = _encoded(result)
             self._add_event(episode_id, DONE, score, rewards=rewards)
             return
-        self._rows(COMPONENTS)
-        self._rows(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._add_event(episode_id, DONE)
         event = self._field("event", episode_id)
         for name, values in result.items():
             self._rows("INSERT INTO components VALUES (?, ?, ?, ?)", event, name, *_encoded(values))
 
-    def fail(self, episode_id: str, reason: str, correct: bool = False) -> bool:
-        """Record that there is no score. With `correct`, that withdraws one."""
+    def fail(
+        self, episode_id: str, reason: str, correct: bool = False, final: bool = False
+    ) -> bool:
+        """Record that there is no score. With `correct`, that withdraws one.
+
+        A request that was withdrawn, or is `final`, is never opened again.
+        """
         with self.together():
             if (state := self.state(episode_id)) == DONE:
                 self._refuse_unless(correct, episode_id)
             if state != FAILED:
                 self._add_event(episode_id, FAILED, reason=reason)
+            if final or state == DONE:
+                self._rows("INSERT OR IGNORE INTO closed VALUES (?)", episode_id)
         return state != FAILED
 
-    def reopen(self, episode_ids: Iterable[str]) -> None:
+    def reopen(
+        self, episode_ids: Iterable[str], budget: int | None, chances: int = CHANCES
+    ) -> list[str]:
+        """Open those again that have failed fewer than `chances` times, while the budget lasts."""
+        count = "SELECT count(*) FROM events WHERE id = ? AND state = ?"
+        reopened: list[str] = []
         with self.together():
+            left, closed = (
+                (budget or math.inf) - self.spent(),
+                self._column("SELECT id FROM closed"),
+            )
             for name in episode_ids:
-                if self.state(name) == FAILED:
+                may = self.state(name) == FAILED and name not in closed and len(reopened) < left
+                if may and self._column(count, name, FAILED)[0] < chances:
                     self._add_event(name, OPEN)
+                    reopened.append(name)
+        return reopened
 
     def drop_episodes(self, episode_ids: Iterable[str]) -> None:
         with self.together():
@@ -281,13 +314,6 @@ class Ledger:
             raise UserError(f"episode {episode_id!r} was not asked for")
         return found[0]
 
-    def _column(self, query: str, *values: Any) -> list[Any]:
-        return [row[0] for row in self._rows(query, *values)]
-
-    def _rows(self, query: str, *values: Any) -> list[Any]:
-        with self._turn, _named_errors(self._name):
-            return self._connection.execute(query, values).fetchall()
-
 
 def _encoded(values: np.ndarray | None) -> tuple[float | None, bytes | None]:
     if values is None:
@@ -303,13 +329,3 @@ def _by_name(result: Result) -> dict[str, Any]:
     """The values that are there. No component has the empty name."""
     parts = result if isinstance(result, dict) else {"": result}
     return {name: values for name, values in parts.items() if values is not None}
-
-
-@contextmanager
-def _named_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:  # a full disk, or a lock that is never given up
-        raise OSError(f"cannot use {name}: {error}") from error
-    except sqlite3.DatabaseError as error:
-        raise UserError(f"{name} is damaged: {error}") from error

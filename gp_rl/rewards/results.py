@@ -1,18 +1,30 @@
-"""What counts as the result of scoring an episode."""
+"""What counts as the result of scoring an episode. Workers import this, so it needs no torch."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 
+from gp_rl.episodes import Components, Result
 from gp_rl.errors import UserError
-from gp_rl.gp.scores import Components, Result
+
+FAILED_WORDS = ("failed", "fail")
 
 
 class NoScoreError(UserError):
     """None, NaN or infinity: the usual ways for a scorer to say that it failed."""
+
+
+def read_result(episode_id: str, steps: int, result: Any) -> Result | None:
+    """`result` in float64 arrays, NaN and infinity included. A wrong form is a UserError."""
+    if not isinstance(result, Mapping):
+        return _read_values(f"episode {episode_id}", steps, result)
+    return {
+        checked_name(name): _read_values(f"{name!r} of episode {episode_id}", steps, values)
+        for name, values in result.items()
+    }
 
 
 def checked_result(episode_id: str, steps: int, result: Any) -> Result:
@@ -54,24 +66,41 @@ def described(result: Result) -> str:
 
 def checked_values(owner: str, steps: int, result: Any) -> np.ndarray:
     """`result` in float64, as a score of shape () or as rewards (steps,). One step has rewards."""
-    if result is None:
+    if (values := _read_values(owner, steps, result)) is None:
         raise NoScoreError(f"{owner} has the score None")
-    if isinstance(result, torch.Tensor):
-        result = result.detach().double().cpu().numpy()
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        what = f"reward {values[bad[0]]} at step {bad[0]}" if values.ndim else f"score {values}"
+        raise NoScoreError(f"{owner} has the {what}")
+    return values
+
+
+def _read_values(owner: str, steps: int, result: Any) -> np.ndarray | None:
+    if result is None:
+        return None
     wanted = f"{owner} needs one score, or one reward for each of its {steps} steps"
     if np.ma.is_masked(result):
         raise UserError(f"{wanted}, but some are masked")
     try:
-        rewards = np.array(result)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{wanted}: {error}") from error
-    if rewards.dtype.kind not in "biuf":
-        raise UserError(f"{wanted}, but got a {type(result).__name__} that is not all numbers")
-    if rewards.size not in (1, steps) or max(rewards.shape, default=1) != rewards.size:
-        got = len(rewards) if rewards.ndim == 1 else f"an array of shape {rewards.shape}"
+        values = np.array(as_floats(result), np.float64)
+    except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+        kind = type(result).__name__
+        raise UserError(f"{wanted}, but got a {kind} that is not all numbers") from error
+    if values.size not in (1, steps) or max(values.shape, default=1) != values.size:
+        got = len(values) if values.ndim == 1 else f"an array of shape {values.shape}"
         raise UserError(f"{wanted}, but got {got}")
-    rewards = rewards.astype(np.float64).ravel()
-    if len(bad := np.flatnonzero(~np.isfinite(rewards))):
-        what = f"reward {rewards[bad[0]]} at step {bad[0]}" if len(rewards) == steps else None
-        raise NoScoreError(f"{owner} has the {what or f'score {rewards[0]}'}")
-    return rewards if len(rewards) == steps else rewards.reshape(())
+    return values.reshape(-1 if values.size == steps else ())
+
+
+def as_floats(value: Any) -> Any:
+    """Numbers of any type, or as a program prints them, as a float, an array or nested lists."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value
+    if hasattr(value, "tolist"):  # also tensors that are on a GPU, or require a gradient
+        value = value.tolist()
+    elif hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, bytes | bytearray):
+        value = value.decode()
+    if isinstance(value, str):
+        return math.nan if value.strip().casefold() in ("", *FAILED_WORDS) else float(value)
+    return list(map(as_floats, value)) if isinstance(value, Sequence) else float(value)

@@ -1,28 +1,34 @@
-"""Paying for open requests: one call each, here or on an executor, recorded as each one ends."""
+"""Paying for open requests: one call each, recorded as it ends, and what stops the paying."""
 
 import threading
-import time
 import warnings
-from collections import Counter, deque
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections import deque
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from functools import partial
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from gp_rl.episodes import Episode
-from gp_rl.errors import UserError, blame, look_up
-from gp_rl.gp.scores import Result
-from gp_rl.rewards.calling import RewardFunction, call_reward
+from gp_rl.errors import UserError
+from gp_rl.naming import label
+from gp_rl.rewards.calling import Answer, RewardFunction, failure_of
+from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.config import Scoring
-from gp_rl.rewards.ledger import DONE, OPEN, Ledger
-from gp_rl.rewards.results import checked_result, described
-from gp_rl.rewards.workers import EXECUTORS, Workers
-
-POLL_SECONDS = 0.05  # while time-outs are watched
+from gp_rl.rewards.database import DONE, FAILED, OPEN
+from gp_rl.rewards.dispatch import Dispatcher
+from gp_rl.rewards.inspection import Inspector
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.results import NoScoreError
+from gp_rl.rewards.workers import NotCalledError
 
 
 class Scorer:
-    """With an `executor` of the user's, `config.workers` says how many calls it runs at once."""
+    """Calls `reward` for a ledger's open requests.
+
+    A failure is the solver's, and the others go on. A result of a wrong form is the user's
+    mistake, and stops them. `takes_late` says whether a score of an earlier iteration is still of
+    use, and `budget` caps all calls, repeated ones too.
+    """
 
     def __init__(
         self,
@@ -30,149 +36,141 @@ class Scorer:
         config: Scoring,
         executor: Executor | None,
         takes_late: bool = False,
+        budget: int | None = None,
+        combiner: Combiner | None = None,
     ) -> None:
-        self._takes_late = takes_late  # whether a score of an earlier iteration is still of use
-        self.reward, self.config, self.executor = reward, config, executor
-        self._make_workers = look_up("executor", config.executor or "local", EXECUTORS)
-        self._parallel = bool(config.workers or config.executor or executor)
-        if config.timeout and not self._parallel:
-            raise UserError("a call in the trainer's process cannot time out; give workers too")
-        if config.asynchronous and not config.workers:
-            raise UserError("asynchronous needs workers, the number of calls to keep running")
-        if self._parallel and executor is None:
-            self._make_workers.check(reward)
-        self._workers: Workers | None = None
-        self._running: dict[Future, Episode] = {}
-        self._started: dict[Future, float] = {}
-        self._attempts = Counter[str]()  # since nothing was last open
+        self.config, self._takes_late, self._budget = config, takes_late, budget
+        self._name, self._calls = str(label(reward)), Dispatcher(reward, config, executor)
+        self._inspector = Inspector(combiner or Combiner(), config.max_failures)
         self._streak: list[str] = []  # the latest requests, if they all failed
-        self._kept: WeakSet[Future] = WeakSet()  # calls whose result is in the ledger
+        self._kept: WeakKeyDictionary[Future, Answer] = WeakKeyDictionary()
         self._keeping = threading.Lock()
 
     def pay(self, ledger: Ledger, left_open: int = 0) -> None:
         """Returns when at most that many requests are open, and their calls are under way.
 
-        After many failures in a row it opens those requests again, and raises a UserError.
+        A UserError stops it sooner. Calls that have begun are paid for, so they finish first.
         """
-        running, cause = self._running, None
-        under_way = {episode.id for episode in running.values()}
-        waiting = deque(name for name in ledger.ids(OPEN) if name not in under_way)
+        calls, stop, doomed = self._calls, None, []
+        under_way = {episode.id for episode in calls.running.values()}
+        if waiting := deque(name for name in ledger.ids(OPEN) if name not in under_way):
+            self._inspector.begin(ledger)
+        patient = False
         while True:
-            # In the trainer's process, a call is recorded before the next one begins.
-            while waiting and not cause and (self._parallel or not running):
+            for future in calls.ended(patient):
+                try:
+                    waiting.extendleft(self._settle(ledger, future))
+                except UserError as error:
+                    stop = stop or error
+                if len(self._streak) >= self.config.max_failures:
+                    doomed += self._streak
+                    stop, self._streak = stop or self._broken(ledger), []
+            if stop:
+                calls.cancel_queued()
+            while waiting and not stop and calls.has_room():
                 if ledger.state(name := waiting.popleft()) == OPEN:
                     episode = ledger.episode(name)
-                    running[future := self._submit(episode)] = episode
                     # At once, also while the trainer is busy, or has given up on the call.
-                    future.add_done_callback(partial(self._keep_quietly, ledger, episode))
-            patient = len(running) > (0 if cause else left_open)
-            if not (ended := self._ended(patient)) and not patient:
+                    keep = partial(self._keep_quietly, ledger, episode)
+                    calls.start(episode).add_done_callback(keep)
+            if not (patient := len(calls.running) > (0 if stop else left_open)):
                 break
-            for future in ended:
-                name, failure = running[future].id, self._record(ledger, running[future], future)
-                del running[future]
-                self._attempts[name] += 1
-                if failure and self._attempts[name] <= self.config.retries:
-                    ledger.reopen([name])
-                    waiting.append(name)
-                    continue
-                self._streak = [*self._streak, name] if failure else []
-                if len(self._streak) >= self.config.max_failures:
-                    cause, doomed = failure, self._streak
-            if cause:  # calls that have begun are paid for, so they may finish
-                self._cancel()
-        recent = self._attempts
-        if not running:
-            self._attempts = Counter()
-        if cause:
-            ledger.reopen(
-                name for name in (*doomed, *self._streak) if self._takes_late or name in recent
-            )
+        if doomed:
+            of_use = ledger.ids(FAILED, None if self._takes_late else ledger.last_iteration())
+            ledger.reopen((n for n in (*doomed, *self._streak) if n in of_use), self._budget)
             self._streak = []
+        if stop:
+            raise stop
+
+    def _broken(self, ledger: Ledger) -> UserError:
+        return UserError(
+            f"{self.config.max_failures} episodes in a row got no score, so the run stops "
+            f"and can be resumed. The last cause: {ledger.reason(self._streak[-1])}"
+        )
+
+    def _settle(self, ledger: Ledger, future: Future) -> list[str]:
+        """Record a call that has ended or is overdue. Returns its request if that gets a retry."""
+        episode, still_runs = self._calls.running[future], not future.done()
+        name = episode.id
+        try:
+            if still_runs:
+                overdue = f"no result after {self.config.timeout:g} seconds"
+                answer = Answer(failure=f"{failure_of(episode)}: {overdue}")
+            else:
+                answer = self._keep(ledger, episode, future)
+        finally:
+            self._calls.forget(future)
+        if answer.mistake:
             raise UserError(
-                f"{self.config.max_failures} episodes in a row got no score, so the run stops "
-                f"and can be resumed. The last cause: {cause}"
+                f"{answer.mistake}. The reward function returned {answer.quoted}, which the ledger "
+                f"keeps. Mend the function and `tell` the score of {name}; it is not bought again"
             )
+        if not answer.failure:
+            self._streak = []
+            self._inspector.check(ledger, episode, answer)
+            return []
+        with ledger.together():
+            if ledger.state(name) == DONE:  # told in the meantime
+                return []
+            # A call that cannot be ended may yet give its score, so a second would buy it twice.
+            ledger.fail(name, answer.failure, final=still_runs)
+            retry = ledger.reopen([name], self._budget, self.config.retries + 1)
+        warnings.warn(f"recorded as failed: {answer.failure}", stacklevel=1)
+        self._streak += [] if retry else [name]
+        return retry
 
-    def _cancel(self) -> None:
-        for future in [future for future in self._running if future.cancel()]:
-            del self._running[future]
-
-    def _submit(self, episode: Episode) -> Future:
-        if self._parallel and not (self.executor or self._workers):
-            self._workers = self._make_workers(self.config.workers, self.config.timeout)
-        if executor := self.executor or self._workers:
-            with blame("the executor takes no more calls"):
-                return executor.submit(self.reward, episode)
-        future: Future = Future()
-        try:
-            future.set_result(call_reward(self.reward, episode))
-        except UserError as error:
-            future.set_exception(error)
-        return future
-
-    def _ended(self, patient: bool) -> list[Future]:
-        """Those that have ended or are overdue. Our own workers keep their own time."""
-        timeout = self.config.timeout if self.executor else None
-        if patient:
-            wait(self._running, POLL_SECONDS if timeout else None, FIRST_COMPLETED)
-        now, ended = time.monotonic(), [future for future in self._running if future.done()]
-        if timeout:
-            self._started = {f: self._started.get(f, now) for f in self._running if f.running()}
-            ended += [f for f, at in self._started.items() if now - at > timeout and f not in ended]
-        return ended
-
-    def _record(self, ledger: Ledger, episode: Episode, future: Future) -> str | None:
-        """Returns the reason if the call failed."""
-        try:
-            result = self._result(episode, future)
-        except UserError as error:
-            with ledger.together():
-                if ledger.state(episode.id) == DONE:  # told in the meantime
-                    return None
-                ledger.fail(episode.id, str(error))
-            warnings.warn(f"recorded as failed: {error}", stacklevel=1)
-            return str(error)
-        try:
-            self._keep(ledger, episode, future, result)
-        except OSError as error:
-            score = described(result)
-            raise OSError(f"{error}; {episode.id} scored {score}, not yet recorded") from error
-        return None
-
-    def _keep(self, ledger: Ledger, episode: Episode, future: Future, result: Result) -> None:
+    def _keep(self, ledger: Ledger, episode: Episode, future: Future) -> Answer:
+        """Put what a finished call returned into the ledger, once."""
         with self._keeping:
             if future not in self._kept:
-                # If a score was told from outside in the meantime, the history keeps both.
-                ledger.tell(episode.id, result, correct=True)
-                self._kept.add(future)
+                answer = _answer_of(episode, future)
+                try:
+                    kept = answer if answer.text is None else self._write(ledger, episode, answer)
+                except OSError as error:
+                    lost = f"{episode.id} scored {answer.quoted}, not yet recorded"
+                    raise OSError(f"{error}; {lost}") from error
+                self._kept[future] = kept
+            return self._kept[future]
+
+    def _write(self, ledger: Ledger, episode: Episode, answer: Answer) -> Answer:
+        """Returns the answer with what the ledger has found wrong with it."""
+        with ledger.together():
+            try:
+                if not answer.mistake:
+                    self._inspector.check_kind(episode, answer)
+                    # If a score was told from outside in the meantime, the history keeps both.
+                    ledger.tell(episode.id, answer.result, correct=True)
+            except NoScoreError as error:
+                answer = answer._replace(failure=str(error))
+            except UserError as error:
+                answer = answer._replace(mistake=str(error))
+            if answer.mistake and ledger.state(episode.id) != DONE:
+                ledger.fail(episode.id, f"{answer.mistake}: {answer.quoted}", final=True)
+            elif answer.failure and ledger.state(episode.id) != DONE:
+                ledger.fail(episode.id, answer.failure)
+            ledger.note_call(episode.id, self._name, str(answer.text))
+        return answer
 
     def _keep_quietly(self, ledger: Ledger, episode: Episode, future: Future) -> None:
-        """In the executor's thread. `_record` meets the same errors, and reports them."""
+        """In the executor's thread. `_settle` meets the same errors, and reports them."""
         with suppress(UserError, OSError):
-            self._keep(ledger, episode, future, self._result(episode, future))
-
-    def _result(self, episode: Episode, future: Future) -> Result:
-        failed = f"the reward function failed on episode {episode.id}"
-        if not future.done():
-            raise UserError(f"{failed}: no result after {self.config.timeout:g} seconds")
-        if future.cancelled():
-            raise UserError(f"{failed}: the executor cancelled the call")
-        if (error := future.exception()) is None:
-            return checked_result(episode.id, len(episode), future.result())
-        if isinstance(error, UserError) and not self._parallel:
-            raise error
-        raise UserError(f"{failed}: {type(error).__name__}: {error}")
+            self._keep(ledger, episode, future)
 
     def abandon(self) -> None:
         """After Ctrl-C or an error. What has not arrived stays open."""
-        self._cancel()
-        if self._running:
-            self._running = {}
+        if self._calls.running:
             self.close()
 
     def close(self) -> None:
         """Stop our own workers. An executor that was given stays the caller's."""
-        if self._workers:
-            self._workers.stop()
-            self._workers = None
+        self._calls.close()
+
+
+def _answer_of(episode: Episode, future: Future) -> Answer:
+    if future.cancelled():
+        raise NotCalledError(f"the executor cancelled the call for episode {episode.id}")
+    if (error := future.exception()) is None:
+        return future.result()
+    if isinstance(error, NotCalledError):
+        raise error
+    return Answer(failure=f"{failure_of(episode)}: {type(error).__name__}: {error}")

@@ -2,34 +2,29 @@
 
 import json
 import os
-import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from torch import Tensor
 
 from gp_rl.errors import UserError
+from gp_rl.imports import forbid_imports_from
+from gp_rl.runs.files import partial_of, put_in_place, to_disk, write_partial, write_whole
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
 LEDGER, LOCK = "ledger.sqlite", "trainer.lock"
+FIRST_FILES = {METRICS, LEDGER, f"{LEDGER}-journal", AGENT}  # those that come before the config
 LOADERS = {"train": "Trainer.load", "reps": "OnlineREPS.load or BatchREPS.load"}
 
 Metrics = dict[str, Any]
 PathLike = str | os.PathLike[str]
-
-
-def label(source: Any) -> str | None:
-    """A name for an environment, a reward or a kernel. Nothing is imported from it."""
-    if source is None or isinstance(source, str):
-        return source
-    named = source if hasattr(source, "__qualname__") else type(source)
-    return f"{named.__module__}:{named.__qualname__}"
 
 
 class RunFolder:
@@ -37,73 +32,80 @@ class RunFolder:
         self.path = Path(path).absolute()  # a reward function may change the working directory
 
     def check_unused(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
-            raise self._in_use()
+        if self.path.exists() and self._leftovers() is None:
+            raise UserError(
+                f"{self.path} already exists and is not an empty folder; choose another"
+            )
 
-    def _in_use(self) -> UserError:
-        return UserError(f"{self.path} already exists and is not an empty folder; choose another")
+    def _leftovers(self) -> list[Path] | None:
+        """What a kill left while the folder was being made. None if it holds anything else."""
+        if not self.path.is_dir():
+            return None
+        found, log = set(self.path.iterdir()) - {self.path / LOCK}, self.path / METRICS
+        ours = {self.path / name for name in FIRST_FILES}
+        ours |= set(map(partial_of, (*ours, self.path / CONFIG)))
+        # A run that has lost its config has neither sign, and keeps its files.
+        unfinished = partial_of(self.path / CONFIG) in found or (
+            log in found and not log.stat().st_size
+        )
+        return list(found) if not found or (unfinished and found <= ours) else None
 
     def create(self, config: dict[str, Any], prepare: Callable[[], None] = lambda: None) -> None:
-        """The config comes after `prepare`, so a folder that has one has the rest."""
+        """The config takes its name after `prepare`, so a folder that has one has the rest."""
         self.check_unused()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            # Of two trainers that get this far at once, only one can create the file.
-            (self.path / METRICS).touch(exist_ok=False)
             (self.path / LOCK).touch()
-        except FileExistsError:
-            raise self._in_use() from None
         except OSError as error:
             raise UserError(f"cannot write to {self.path}: {error.strerror}") from error
-        prepare()
-        self.write_config(config)
+        with self.locked():
+            self.check_unused()  # another trainer may have got this far at the same time
+            write_partial(self.path / CONFIG, _config_bytes(config))
+            for path in set(self._leftovers() or ()) - {partial_of(self.path / CONFIG)}:
+                path.unlink()
+            (self.path / METRICS).touch()
+            prepare()
+            put_in_place(self.path / CONFIG)
 
     def write_config(self, config: dict[str, Any]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2)
-        self.replace(CONFIG, f"{text}\n".encode())
+        write_whole(self.path / CONFIG, _config_bytes(config))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For one trainer at a time. SQLite's lock is portable, and dies with its process."""
-        with closing(sqlite3.connect(self.path / LOCK, 0, isolation_level=None)) as lock:
-            try:
-                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-            except sqlite3.Error as error:
-                busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-                cause = "another trainer is running on it" if busy else error
-                raise UserError(f"cannot train in {self.path}: {cause}") from error
+        """For one trainer at a time. The lock dies with its process, and survives a copy."""
+        lock = FileLock(self.path / LOCK, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except OSError as error:
+            cause = "another trainer is running on it" if isinstance(error, Timeout) else error
+            raise UserError(f"cannot train in {self.path}: {cause}") from error
+        try:
             yield
+        finally:
+            lock.release()
 
     def save_policy(self, state: dict[str, Tensor], name: str = POLICY) -> None:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
-        self.replace(name, safetensors.torch.save(tensors, metadata))
+        write_whole(self.path / name, safetensors.torch.save(tensors, metadata))
 
     def log(self, metrics: dict[str, Any], durable: bool = False) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                to_disk(file.fileno())
 
     def replace_log(self, metrics: list[dict[str, Any]]) -> None:
-        self.replace(METRICS, "".join(json.dumps(row) + "\n" for row in metrics).encode())
-
-    def replace(self, name: str, content: bytes) -> None:
-        """Readers see the old file or the new one, never a part."""
-        target = self.path / name
-        partial = target.with_name(f".{target.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            partial.unlink(missing_ok=True)  # on a full disk, the ledger needs the room
-            raise OSError(error.errno, error.strerror, str(target)) from error
-        partial.replace(target)
+        text = "".join(json.dumps(row) + "\n" for row in metrics)
+        write_whole(self.path / METRICS, text.encode())
 
     def config(self) -> dict[str, Any]:
+        if not self.stamp(CONFIG) and self._leftovers():
+            raise UserError(
+                f"the run in {self.path} was stopped before it began, and paid for nothing; "
+                "start it again with the same folder"
+            )
         config = self._parse(self._read(CONFIG), CONFIG)
         version = config.pop("format_version", None)
         if version != FORMAT_VERSION:
@@ -111,6 +113,7 @@ class RunFolder:
                 f"{self.path} has format version {version!r}; "
                 f"this release of gp_rl reads version {FORMAT_VERSION}"
             )
+        forbid_imports_from(self.path)
         return config
 
     def config_of(self, command: str) -> dict[str, Any]:
@@ -123,11 +126,6 @@ class RunFolder:
         if not isinstance(config.get("settings"), dict):
             raise UserError(f"the config in {self.path} is damaged: it has no settings")
         return config
-
-    def env_id(self) -> str:
-        if (name := self.config().get("env_id")) is None:
-            raise UserError(f"{self.path} did not make its environment from an id; pass it as env")
-        return name
 
     def metrics(self) -> list[dict[str, Any]]:
         *lines, last = self._read(METRICS).split(b"\n")
@@ -167,3 +165,7 @@ class RunFolder:
         if not isinstance(parsed, dict):
             raise UserError(f"{self.path / place} is damaged: it is not a JSON object")
         return parsed
+
+
+def _config_bytes(config: dict[str, Any]) -> bytes:
+    return (json.dumps({"format_version": FORMAT_VERSION, **config}, indent=2) + "\n").encode()

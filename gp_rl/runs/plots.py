@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gp_rl.errors import UserError
-from gp_rl.runs.folder import RunFolder
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.runs.folder import LEDGER, Metrics, RunFolder
+from gp_rl.runs.goals import goal_of_rows, present_goal_start, standing_rows
 
 Curve = dict[str, Any]  # a list for each name in its layout
 Layout = tuple[tuple[str, str], ...]  # what each panel of a row has across and up
@@ -61,7 +64,13 @@ def group_runs(paths: Sequence[Path]) -> Panels:
             elif config["reward"]:
                 title += f", {config['reward']} (estimated from the payments)"
             run = {name: np.array(values, float) for name, values in curve(metrics).items()}
-            tasks[title].append((settings, run))
+            # A run whose `combine` changed has a line for each goal.
+            goals = goal_of_rows(config, len(metrics))
+            for goal in dict.fromkeys(goals):
+                own = np.where([other == goal for other in goals], run["return"], np.nan)
+                tasks[title].append((settings | {"combine": goal}, run | {"return": own}))
+            if settings["combine"] not in goals:  # the line must say that it is not for this one
+                tasks[title].append((settings, run | {"return": np.full(len(goals), np.nan)}))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{folder.path} is damaged: {error!r}") from error
 
@@ -102,7 +111,8 @@ def draw_panel(
         grid, returns = band(curves, axis, value)
         ends.append(grid[-1])
         name = f"{label} ({len(curves)} seeds)" if len(curves) > 1 else label
-        (line,) = axes.plot(grid, returns.mean(0), label=name, marker="o" if len(grid) == 1 else "")
+        lone = np.isfinite(returns.mean(0)).sum() == 1
+        (line,) = axes.plot(grid, returns.mean(0), label=name, marker="o" if lone else "")
         axes.fill_between(
             grid, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.15, linewidth=0
         )
@@ -133,6 +143,16 @@ def _save(figure: Figure, path: Path) -> None:
         figure.savefig(path, dpi=110)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot write the plot to {path}: {error}") from error
+
+
+def standing_log(folder: RunFolder) -> list[Metrics]:
+    """The rows for `draw_trust`: those of the present goal that have an estimate."""
+    revised: set[str] = set()
+    if folder.stamp(LEDGER):
+        with closing(Ledger.open(folder.path / LEDGER)) as ledger:
+            revised = ledger.revised()
+    rows = standing_rows(folder.metrics(), present_goal_start(folder.config()), revised)
+    return [row for row in rows if row.get("estimated_return") is not None]
 
 
 def draw_trust(metrics: Sequence[dict[str, Any]], path: Path) -> None:

@@ -1,6 +1,7 @@
 """Nested dicts and lists of tensors, arrays and plain values, as flat tensors without pickle."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,26 @@ def flatten(tree: Any) -> dict[str, Tensor]:
 def unflatten(tensors: dict[str, Tensor], device: torch.device) -> Any:
     """Tuples come back as lists."""
 
+    def tensor(kind: str, name: str) -> Any:
+        if kind == "array":
+            return tensors[name].numpy().copy()
+        copy = tensors[name].to(device, copy=True)
+        return copy.mT if kind == "transposed" else copy
+
+    return plain_values(tensors[OUTLINE], tensor)
+
+
+def plain_values(outline: Tensor, tensor: Callable[[str, str], Any] = lambda *_: None) -> Any:
+    """The tree, with `tensor(kind, name)` in the place of each tensor and array."""
+
     def build(node: Any) -> Any:
         match node:
             case {"items": items}:
                 return {key: build(value) for key, value in items}
-            case {"array": name}:
-                return tensors[name].numpy().copy()
-            case {"tensor": name}:
-                return tensors[name].to(device, copy=True)
-            case {"transposed": name}:
-                return tensors[name].to(device, copy=True).mT
+            case dict():
+                return tensor(*node.popitem())
             case list():
                 return [build(value) for value in node]
         return node
 
-    return build(json.loads(tensors[OUTLINE].numpy().tobytes()))
+    return build(json.loads(outline.numpy().tobytes()))

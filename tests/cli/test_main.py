@@ -59,7 +59,10 @@ def test_a_terminal_gets_a_bar(cli, monkeypatch):
 def test_a_users_reward_is_paid_by_eval_only_on_request(cli):
     assert "estimated return" in cli(f"{TRAIN} --reward my_rewards:calm --out a").out
     calls = sys.modules["my_rewards"].calls
-    assert "learnt from my_rewards:calm" in cli("eval a").out
+    predicted = Trainer.load("a").evaluate().mean()
+    assert cli("eval a").out.startswith(f"predicted return {predicted:.6g} ")
+    own = Trainer.load("a").evaluate(reward="environment").mean()
+    assert cli("eval a --reward environment").out.startswith(f"return {own:.6g} ")
     assert len(calls) == 4
     cli("eval a --episodes 3 --reward my_rewards:calm")
     assert len(calls) == 7

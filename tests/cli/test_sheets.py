@@ -2,11 +2,14 @@
 
 import csv
 import io
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import openpyxl
 import pytest
 from PIL import Image
 
@@ -35,6 +38,58 @@ def test_sheets_filled_from_the_files_alone_give_the_run_of_a_function(cli):
     settings = {"episodes": 6, "paid": 2, "horizon": 5}
     direct = Trainer("Pendulum-v1", lambda e: e.observations[-1, 0], **settings).learn(2)
     assert Trainer.load("a").evaluate(2).tolist() == direct.evaluate(2).tolist()
+
+
+def filled(cli, run, *scores):
+    header, *rows = cli(f"ask {run}").out.splitlines()
+    lines = [header, *(f"{row}{score}" for row, score in zip(rows, scores, strict=True))]
+    Path("sheet.csv").write_text("\n".join(lines), "utf-8")
+
+
+def test_tell_shows_how_many_scores_it_took_and_their_range(cli):
+    cli(f"{TRAIN} --reward external --paid 4 --out a")
+    filled(cli, "a", 2500.125, "failed", "85%", "")
+    printed = cli("tell a sheet.csv").out
+    assert (
+        printed == "3 recorded, 1 still open.\n  score: lowest 0.85, highest 2500.125, 1 failed\n"
+    )
+
+
+def test_a_sheet_is_for_its_own_run_wherever_that_moves(cli):
+    for run in "ab":
+        cli(f"{TRAIN} --reward external --out {run}")
+    filled(cli, "a", 1, 2)
+    assert "a file of another run" in cli("tell b sheet.csv", 2).err
+    Path("a").rename("c")
+    assert "a file of another run" in cli("tell b sheet.csv", 2).err
+    assert len(requests(cli, "ask b")) == 2
+    assert "2 recorded" in cli("tell c sheet.csv").out
+
+
+def test_a_workbook_goes_out_and_comes_back_and_untold_scores_are_not_overwritten(cli):
+    cli(f"{TRAIN} --reward external --out größe")
+    cli(ask := "ask größe --out new/=sheet.xlsx")
+    workbook = openpyxl.load_workbook("new/=sheet.xlsx")
+    assert list(workbook.active.values)[1][:2] == tuple(requests(cli, "ask größe")[0].values())[:2]
+    workbook.active["C2"], workbook.active["C3"] = 1.234, 0.5
+    workbook.save("new/=sheet.xlsx")
+    assert "scores that are not recorded" in cli(ask, 2).err
+    assert "left as it is" in cli("ask größe --out my_rewards.py", 2).err
+    assert "2 recorded, 0 still open" in cli("tell größe new/=sheet.xlsx").out
+    cli("resume größe")
+    assert "2 open" in cli(ask).out
+    cli("ask größe --out sheet.txt")
+    assert Path("sheet.txt").read_text("utf-8-sig") == cli("ask größe").out
+
+
+def test_ask_prints_any_path_in_any_locale_and_is_silent_when_its_reader_leaves(cli):
+    cli(f"{TRAIN} --reward external --out 実験")
+    command = [Path(sys.executable).with_name("gp-rl"), "ask", "実験"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "実験" in printed.decode()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_resume_finds_the_runs_own_reward_and_can_add_iterations(cli):

@@ -35,6 +35,14 @@ def predicted(forecast):
     return np.array(forecast.in_user_unit(forecast.mean))
 
 
+def inside(forecast, totals):
+    rng = np.random.default_rng(0)
+    _, low, high = np.array(
+        [forecast.in_user_unit(forecast.score(i, rng)) for i in range(len(totals))]
+    ).T
+    return (low < totals) & (totals < high)
+
+
 def test_a_rare_component_borrows_from_a_related_one_and_not_from_an_unrelated_one():
     episodes, unseen = walks(60), walks(100, seed=1)
     truth = np.array([5 - 300 * wavy(episode).sum() for episode in unseen])
@@ -66,9 +74,7 @@ def test_a_product_of_components_is_predicted_and_shared_out_whole(by_step):
     truth = [product(components(episode)) for episode in unseen]
     totals = np.array([value.sum() for value in truth])
     assert np.std(predicted(forecast) - totals) < 0.15 * totals.std()
-    rng = np.random.default_rng(0)
-    _, low, high = np.array([forecast.in_user_unit(forecast.score(i, rng)) for i in range(40)]).T
-    assert np.mean((low < totals) & (totals < high)) > 0.6
+    assert inside(forecast, totals).mean() >= 0.8  # of 40, so 0.9 less two deviations
     assert torch.cat(list(forecast.step_draws()), 1).shape == (sum(map(len, unseen)), 256)
     # But for a constant, and for what the first state alone decides.
     shared = forecast.totals(forecast.step_rewards()) - forecast.mean
@@ -76,3 +82,28 @@ def test_a_product_of_components_is_predicted_and_shared_out_whole(by_step):
     if by_step:
         rewards = forecast.scores.scale * forecast.step_rewards()
         assert np.std(rewards.numpy() - np.hstack(truth)) < 0.1 * np.hstack(truth).std()
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize(
+    "function", [lambda c: c["a"] * c["b"], lambda c: c["a"].max()], ids=["product", "peak"]
+)
+def test_intervals_hold_when_noise_on_each_step_passes_through_a_function(function, noise):
+    held, means_held = [], []
+    for seed in range(3):
+        episodes, unseen = walks(50, seed=2 * seed), walks(60, seed=2 * seed + 1)
+        rng = np.random.default_rng(seed)
+        told, truth = (
+            [
+                {n: f(e) + noise * rng.normal(size=len(e)) for n, f in (("a", wavy), ("b", effort))}
+                for e in some
+            ]
+            for some in (episodes, unseen)
+        )
+        forecast = learnt(told, function, episodes).forecast(unseen)
+        totals = np.array([function(components).sum() for components in truth])
+        held += inside(forecast, totals).tolist()
+        _, low, high = forecast.in_user_unit(forecast.expected_score(rng))
+        means_held.append(low < totals.mean() < high)
+    assert 0.85 <= np.mean(held) <= 0.98
+    assert all(means_held)

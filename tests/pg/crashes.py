@@ -7,7 +7,6 @@ import json
 import os
 import random
 import resource
-import shutil
 import signal
 import sqlite3
 import sys
@@ -21,8 +20,13 @@ import gp_rl
 from gp_rl.runs.folder import RunFolder
 from tests.toys import Homing, homing_reward, small_trainer
 
-PARTS = ("runs/folder", "rewards/ledger", "rewards/scoring", "pg/storage", "pg/run", "pg/trainer")
-WATCHED = tuple(f"gp_rl/{name}.py" for name in (*PARTS, "reps/learners"))
+PARTS = {
+    "runs": ("folder", "files"),
+    "rewards": ("database", "ledger", "scoring"),
+    "pg": ("storage", "run", "trainer"),
+    "reps": ("learners",),
+}
+WATCHED = tuple(f"gp_rl/{folder}/{name}.py" for folder, names in PARTS.items() for name in names)
 FULL, INTERRUPTED = 7, 8
 
 
@@ -51,8 +55,7 @@ def go_on(method, run, calls):
         os.write(calls, f"{episode.id} {state[0]}\n".encode())
         return homing_reward(episode)
 
-    if not (begun := (run / "config.json").exists()):
-        shutil.rmtree(run, ignore_errors=True)  # stopped while the folder was being made
+    begun = (run / "config.json").exists()
     if method == "reps":
         gp_rl.reps.learners.CHECKPOINT_SECONDS = 0
         if begun:

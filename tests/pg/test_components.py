@@ -101,19 +101,11 @@ def test_new_weights_need_no_new_payment_and_are_kept(tmp_path):
     assert last["paid_episodes"] == 8
 
 
-def test_a_component_without_a_weight_stops_the_run_and_loses_no_payment(tmp_path):
-    trainer = small_trainer(reward=totals, combine={"distance": -1}, out=tmp_path)
-    with pytest.raises(UserError, match="component 'effort', but combine has weights only for"):
-        trainer.learn(1)
-    resumed = Trainer.load(tmp_path, Homing, lambda episode: 1 / 0, combine=WEIGHTS).learn(1)
-    assert (resumed.metrics[0]["paid_episodes"], resumed.metrics[0]["failed_episodes"]) == (4, 0)
-
-
 def test_a_combine_function_must_be_given_again(tmp_path):
     small_trainer(reward=totals, combine=weighted, out=tmp_path).learn(1)
     loaded = Trainer.load(tmp_path, Homing, totals)
-    assert loaded.evaluate(1).shape == (1,)
-    for use in (lambda: loaded.learn(1), lambda: loaded.evaluate(1, totals)):
+    assert loaded.evaluate(1, "environment").shape == (1,)
+    for use in (lambda: loaded.learn(1), lambda: loaded.evaluate(1, totals), loaded.evaluate):
         with pytest.raises(UserError, match="used the combine"):
             use()
 

@@ -53,12 +53,12 @@ def test_many_failures_in_a_row_stop_a_run_that_then_goes_on_as_if_whole(tmp_pat
 
     def outage(episode):
         calls.append(episode.id)
-        return None if len(calls) > 5 else score(episode)
+        return None if len(calls) in (6, 7) else score(episode)
 
     with pytest.raises(UserError, match=r"2 episodes in a row.*the score None"):
         small_trainer(reward=outage, max_failures=2, out=tmp_path).learn(3)
     assert len(calls) == 7
-    resumed = Trainer.load(tmp_path, Homing, score, device="cpu").resume()
+    resumed = Trainer.load(tmp_path, Homing, outage, device="cpu").resume()
     assert torch.equal(parameters(resumed), parameters(small_trainer(reward=score).learn(3)))
 
 
@@ -103,7 +103,7 @@ def test_a_new_run_starts_from_an_earlier_ones_payments_outside_its_budget(tmp_p
     heir = Trainer.load(tmp_path / "b", Homing, score).resume()
     assert known(heir)[:-1] == known(earlier)
     assert heir.metrics[-1]["paid_episodes"] == 1
-    assert heir.evaluate(20).mean() > 0.5 * small_trainer().evaluate(20).mean()
+    assert heir.evaluate(20, score).mean() > 0.5 * small_trainer().evaluate(20).mean()
     with pytest.raises(UserError, match="has shape"):
         small_trainer("Pendulum-v1", **settings)
 

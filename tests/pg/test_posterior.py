@@ -115,8 +115,8 @@ def test_one_wild_score_does_not_wreck_a_run(call, wild):
         return wild if len(calls) == call else SCORES["sum"](episode)
 
     trainer = Trainer(Homing, reward, paid=2, device="cpu", **QUICK)
-    before = trainer.evaluate(50).mean()
-    assert trainer.learn(15).evaluate(50).mean() > before / 4
+    before = trainer.evaluate(50, "environment").mean()
+    assert trainer.learn(15).evaluate(50, "environment").mean() > before / 4
     assert len(calls) > call
     assert before < trainer.best.low < trainer.best.high < -before
 

@@ -19,8 +19,9 @@ if __name__ == "__main__":
     )
     assert ray.util.get_node_ip_address() == "127.0.0.1"
     first = pay(["a", f"exit {sys.argv[1]}", "raise", "b"], Scoring(executor="ray"))
-    second = pay(["hang"], Scoring(executor="ray", timeout=1))
-    Path(sys.argv[2]).write_text(json.dumps(outcomes(first) + outcomes(second)))
+    second = pay([f"solver {sys.argv[1]}-pids"], Scoring(executor="ray", timeout=1, retries=1))
+    third = pay([f"nap {sys.argv[1]}-{i}" for i in range(4)], Scoring(4, "ray", timeout=1.8))
+    Path(sys.argv[2]).write_text(json.dumps(outcomes(first) + outcomes(second) + outcomes(third)))
     command = "train toy --episodes 4 --paid 2 --iterations 2 --executor ray --reward"
     subprocess.run(
         [

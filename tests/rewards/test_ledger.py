@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,7 @@ def ledger():
     [
         [1, 0, 1],
         (True, False, True),
+        ["1", Decimal(0), torch.ones((), requires_grad=True)],
         np.array([[1], [0], [1]]),
         torch.tensor([1.0, 0, 1]).requires_grad_(),
     ],
@@ -36,10 +39,14 @@ def test_the_usual_forms_of_step_rewards(ledger, result):
         (np.ones((3, 2)), r"shape \(3, 2\)"),
         (np.nan, "the score nan"),
         (np.inf, "the score inf"),
-        ("1", "not all numbers"),
+        ("1,5", "not all numbers"),
+        (1 + 2j, "not all numbers"),
+        (torch.tensor(1j), "not all numbers"),
+        (10**400, "not all numbers"),
+        ("\n", "the score nan"),
         (None, "the score None"),
         ([1, None, 3], "not all numbers"),
-        (["1", "2", "3"], "not all numbers"),
+        (["1", "2", "x"], "not all numbers"),
         ([1, [2, 3], 4], "3 steps"),
         ({"speed": {"x": 1}}, "dict"),
         ([1, np.nan, 3], "nan at step 1"),

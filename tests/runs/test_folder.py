@@ -31,14 +31,14 @@ def test_a_new_process_gives_the_same_actions_for_observations_near_1000(tmp_pat
     assert np.abs(expected[0] - expected[1]).max() > 1e-3
     np.testing.assert_array_equal(trainer.predict(np.array(probes))[0], expected)
     script = (
-        "import sys, gp_rl; from tests.toys import Homing;"
-        "trainer = gp_rl.Trainer.load(sys.argv[1], env=Homing, device='cpu');"
+        "import sys, gp_rl;"
+        "trainer = gp_rl.Trainer.load(sys.argv[1], device='cpu');"
         f"print(trainer.predict({probes})[0].tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=ROOT)
     np.testing.assert_allclose(json.loads(printed), expected, atol=1e-6)
     with pytest.raises(UserError, match="pass it as env"):
-        Trainer.load(tmp_path)
+        Trainer.load(tmp_path).evaluate()
 
 
 def test_the_folder_holds_the_config_the_log_and_the_policy(run):

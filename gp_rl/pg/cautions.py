@@ -1,0 +1,54 @@
+"""Reasons not to rely on a run's figures, each with what to do."""
+
+from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.inspection import lack_of_signal, unmeasured
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.runs.folder import Metrics
+
+HIGH_DOUBT = 0.3
+LOW_COVERAGE, ENOUGH_PREDICTIONS = 0.7, 10
+CHECK = "check the policy with `gp-rl eval RUN --best --reward MODULE:FUNCTION`"
+
+
+def cautions(
+    last: Metrics, checks: list[Metrics], ledger: Ledger, combiner: Combiner, new_goal: bool
+) -> list[str]:
+    """`last` is the log's last row, brought up to date, and `checks` the predictions that stand.
+
+    `new_goal` says that `combine` has changed since the last iteration.
+    """
+    if not ledger.ranges():
+        return ["there is no estimate, since no episode has a score; the ledger has the reasons"]
+    if lacking := unmeasured(ledger, combiner):
+        return [no_estimate(lacking)]
+    if flat := lack_of_signal(ledger, combiner, least=2):
+        return [flat]
+    found = []
+    if (doubt := last.get("doubt") or 0) > HIGH_DOUBT:
+        found.append(
+            f"do not rely on the estimate: {doubt:.0%} of the differences between episodes are "
+            f"still unknown to the model (doubt {doubt:.2f}). Pay for more scores, put all that "
+            f"the scorer looks at into the observation, and {CHECK}"
+        )
+    if len(checks) >= ENOUGH_PREDICTIONS and (held := coverage(checks)) < LOW_COVERAGE:
+        found.append(
+            f"do not rely on the interval: only {held:.0%} of the scores fell in theirs. Put all "
+            f"that the scorer looks at into the observation, and {CHECK}"
+        )
+    if new_goal:
+        found.append(
+            "the policy was trained for the earlier `combine`, and only judged by the new one; "
+            "`gp-rl resume RUN --more N` trains it for that"
+        )
+    return found
+
+
+def no_estimate(components: list[str]) -> str:
+    return (
+        f"there is no estimate, since no episode has a value for the component {components[0]!r}; "
+        "tell one, or give it the weight 0"
+    )
+
+
+def coverage(checks: list[Metrics]) -> float:
+    return sum(check["low"] <= check["paid"] <= check["high"] for check in checks) / len(checks)

@@ -1,0 +1,92 @@
+"""Faults in well-formed results, which would otherwise show only when the budget is gone."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from gp_rl.episodes import Episode
+from gp_rl.errors import UserError
+from gp_rl.rewards.calling import Answer
+from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.database import DONE
+from gp_rl.rewards.ledger import Ledger
+
+FLAT_SCORES = 5  # so many equal scores, and no other, are worth a word
+
+
+class Inspector:
+    """Looks at each result of a reward function as it arrives."""
+
+    def __init__(self, combiner: Combiner, max_failures: int) -> None:
+        self._combiner, self._max_failures = combiner, max_failures
+        self._names: set[str] | None = None  # the components that the function has returned
+
+    def begin(self, ledger: Ledger) -> None:
+        """Before the first call, so that weights which do not fit cost nothing more."""
+        if self._names is None:
+            for name in ledger.ids(DONE) if self._combiner.given else ():
+                self._combiner.check(name, ledger.rewards(name))
+            self._names = ledger.returned_components()
+
+    def check_kind(self, episode: Episode, answer: Answer) -> None:
+        """Before it is recorded, since the first result decides whether all have components."""
+        if isinstance(answer.result, np.ndarray) and np.isfinite(answer.result).all():
+            self._combiner.check(episode.id, answer.result)
+
+    def check(self, ledger: Ledger, episode: Episode, answer: Answer) -> None:
+        """Of a result that is in the ledger."""
+        if not isinstance(answer.result, dict) or ledger.state(episode.id) != DONE:
+            return
+        earlier, names = self._names or set(), set(answer.result)
+        self._names = earlier | names
+        try:
+            self._combiner.rehearse(episode.id, ledger.rewards(episode.id), len(episode))
+            self._check_names(episode.id, names, earlier)
+        except UserError as error:
+            raise UserError(f"{error}. Its result is in the ledger: {answer.quoted}") from error
+        check_failing_components(ledger, self._combiner, [episode.id], self._max_failures)
+
+    def _check_names(self, episode_id: str, names: set[str], earlier: set[str]) -> None:
+        """An absent key usually means 0, and would be predicted from where it was not 0."""
+        expected = set(self._combiner.weights) or earlier or names
+        if odd := sorted(filter(self._combiner.needs, names ^ expected)):
+            how = "unlike the earlier ones, has" if odd[0] in names else "lacks"
+            raise UserError(
+                f"episode {episode_id}{',' * (odd[0] in names)} {how} the component {odd[0]!r}. "
+                "Return every component each time: 0 if it did not happen, None if it was not "
+                "measured. `tell` adds it to the results that lack it"
+            )
+
+
+def unmeasured(ledger: Ledger, combiner: Combiner) -> list[str]:
+    """The components that the combination needs, and that no episode has a value for."""
+    names, measured = {*combiner.weights, *ledger.component_names()}, ledger.ranges()
+    return sorted(name for name in names if combiner.needs(name) and name not in measured)
+
+
+def check_failing_components(
+    ledger: Ledger, combiner: Combiner, latest: Collection[str], max_failures: int
+) -> None:
+    """Stop if the `latest` episodes add to the failures of a component that never had a value."""
+    for name, failed in ledger.failed_components().items():
+        again = len(failed) >= max_failures and not set(failed).isdisjoint(latest)
+        if again and name in unmeasured(ledger, combiner):
+            raise UserError(
+                f"the component {name!r} has failed in {len(failed)} episodes, as NaN or infinity, "
+                "and has never had a value, so the run stops and can be resumed. Mend it, give it "
+                "the weight 0, or give None where it is not measured"
+            )
+
+
+def lack_of_signal(ledger: Ledger, combiner: Combiner, least: int = FLAT_SCORES) -> str | None:
+    """What to tell the user if there are at `least` so many scores, and all are the same."""
+    ranges = [found for name, found in ledger.ranges().items() if not name or combiner.needs(name)]
+    count = min((count for count, _, _ in ranges), default=0)
+    # The same total may come from sums that round differently.
+    if count < least or any(high - low > 1e-12 * abs(high) for _, low, high in ranges):
+        return None
+    value = f"{ranges[0][1]:g}" if "" in ledger.ranges() else "the same"
+    return (
+        f"there is no signal: all {count} scores are {value}, so nothing can be learnt yet. Check "
+        "that the reward depends on the episode. If success is rare, give credit for coming close"
+    )

@@ -1,0 +1,55 @@
+"""Ending a worker together with every program that its calls started."""
+
+import os
+import time
+from contextlib import suppress
+
+import psutil
+
+PATIENCE = 10.0  # seconds; a process that waits for a dead disk cannot be ended
+Identity = tuple[int, float]  # a process's id, which is used again after it ends, and its start
+
+
+def lead_own_session() -> Identity:
+    """A program stays in its session when its parent ends, and so can still be found."""
+    with suppress(AttributeError, PermissionError):  # Windows has none; or it leads a group already
+        os.setsid()
+    return os.getpid(), psutil.Process().create_time()
+
+
+def end_tree(identity: Identity) -> None:
+    """Kill that process, unless it is this one, and all that it started. Wait until they end."""
+    leader, started = identity
+    with suppress(psutil.Error):
+        if abs(psutil.Process(leader).create_time() - started) > 1:
+            return
+    found = {psutil.Process()}
+    # Stopped first, so that none starts another, or leaves its children without a trace.
+    while new := _tree(leader) - found:
+        found |= new
+        for process in new:
+            with suppress(psutil.Error):
+                process.suspend()
+    found.remove(psutil.Process())
+    for process in found:
+        with suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + PATIENCE
+    while any(map(_runs, found)) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _tree(leader: int) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if pid == leader or (hasattr(os, "getsid") and os.getsid(pid) == leader):
+                found.add(process := psutil.Process(pid))
+                found.update(process.children(recursive=True))
+    return found
+
+
+def _runs(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

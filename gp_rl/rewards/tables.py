@@ -1,0 +1,142 @@
+"""Tables in CSV and .xlsx files, as rows of cells."""
+
+import csv
+import io
+import math
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gp_rl.errors import UserError, blame
+
+MAX_BYTES = 2**24  # of a file, and of a workbook once it is unpacked
+MAX_CELLS = 2**24  # of a workbook, in which empty ones take no room
+TITLE_ROWS = 1000  # above the header
+SEPARATORS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
+WORKBOOK = ".xlsx"
+ZIP, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how such files begin
+
+Cell = str | float  # only a workbook has cells that are numbers already
+Record = tuple[str, list[Cell]]  # where a row stands, such as "row 3", and its cells
+
+
+class Table(NamedTuple):
+    separator: str  # empty in a workbook
+    header: list[str]
+    records: list[Record]  # those below the header that are not empty
+
+
+def read_tables(path: Path, is_header: Callable[[list[str]], bool]) -> list[Table]:
+    """What follows the first header: of a CSV file, or of each worksheet that has one."""
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    _check_size(path, len(content))
+    if content.startswith(OLD_WORKBOOK):
+        raise UserError(f"{path} is an .xls file, or has a password; save it as .xlsx or CSV")
+    if content.startswith(ZIP):
+        with blame(f"cannot read {path}; save it as .xlsx or CSV"):
+            sheets = [_table("", records, is_header) for records in _worksheets(path, content)]
+        return list(filter(None, sheets))
+    from charset_normalizer import from_bytes  # with openpyxl, a tenth of a second to import
+
+    # Every reading that the bytes allow. Its own ranking is a guess, and poor on short files.
+    found = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
+    texts = map(str, sorted(found, key=lambda match: ENCODINGS.index(match.encoding)))
+    tables = (
+        _table(mark, _csv_records(text, mark), is_header) for text in texts for mark in SEPARATORS
+    )
+    return next(([table] for table in tables if table), [])
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserError(f"{path} holds more than the {MAX_BYTES >> 20} MB that a sheet may have")
+
+
+def _table(
+    separator: str, records: Iterator[Record], is_header: Callable[[list[str]], bool]
+) -> Table | None:
+    with suppress(csv.Error):  # of a wrong separator or encoding
+        rows = (list(map(str, cells)) for _, cells in islice(records, TITLE_ROWS + 1))
+        if header := next(filter(is_header, rows), None):
+            return Table(separator, header, list(_filled(records)))
+    return None
+
+
+def _filled(records: Iterator[Record]) -> Iterator[Record]:
+    place = "the header"
+    try:
+        for place, cells in records:
+            if any(cell != "" for cell in cells):
+                yield place, cells
+    except csv.Error as error:
+        raise UserError(f"the row after {place} has a quote that is not closed: {error}") from error
+
+
+def _csv_records(text: str, separator: str) -> Iterator[Record]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    for line, cells in enumerate(reader, 1):
+        yield f"row {line}", [cell.strip() for cell in cells]
+
+
+def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Record]]:
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        _check_size(path, sum(entry.file_size for entry in archive.infolist()))
+    with warnings.catch_warnings(action="ignore"):  # of styles and the like, which are not read
+        results, formulas = (
+            load_workbook(io.BytesIO(content), read_only=True, data_only=computed).worksheets
+            for computed in (True, False)
+        )
+        for pair in zip(results, formulas, strict=True):
+            yield _worksheet_records(path, *pair, named=len(results) > 1)
+
+
+def _worksheet_records(path: Path, results: Any, formulas: Any, named: bool) -> Iterator[Record]:
+    for sheet in (results, formulas):
+        sheet.reset_dimensions()  # some programs state them wrongly, and rows would be lost
+    count, suffix = 0, f" of {results.title!r}" * named
+    for line, rows in enumerate(zip(results.iter_rows(), formulas.values, strict=True), 1):
+        if (count := count + 1 + len(rows[0])) > MAX_CELLS:
+            raise UserError(f"{path} spans more than the {MAX_CELLS:,} cells that a sheet may have")
+        yield f"row {line}{suffix}", list(map(_cell, *rows))
+
+
+def _cell(result: Any, formula: Any) -> Cell:
+    if type(result.value) in (int, float):
+        return float(result.value)
+    # A formula that no spreadsheet has computed is no empty cell, unlike one that gave no text.
+    value = formula if result.value is None and result.data_type == "n" else result.value
+    return "" if value is None else str(value).strip()
+
+
+def csv_text(rows: Iterable[Sequence[str]]) -> str:
+    """No cell may begin like a formula: CSV has no way to mark it as text."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def table_bytes(name: str, rows: Iterable[Sequence[str]]) -> bytes:
+    """The content of a file of that name: a workbook if it ends in .xlsx, and else CSV."""
+    if not name.casefold().endswith(WORKBOOK):
+        text = csv_text(rows)  # Excel takes UTF-8 for a Windows encoding unless it is marked
+        return text.encode("ascii" if text.isascii() else "utf-8-sig", "surrogateescape")
+    from openpyxl import Workbook
+
+    sheet = (workbook := Workbook()).worksheets[0]
+    sheet.freeze_panes = "A2"
+    with blame(f"cannot write {name}"):
+        for line, row in enumerate(rows, 1):
+            for place, text in enumerate(row, 1):
+                if text:
+                    (cell := sheet.cell(line, place, text)).data_type = "s"  # never a formula
+                    column = sheet.column_dimensions[cell.column_letter]
+                    column.width = max(column.width, min(len(text) + 2, 60))
+        workbook.save(content := io.BytesIO())
+    return content.getvalue()

@@ -1,0 +1,34 @@
+"""Which rows of a log belong to which goal, in a run whose `combine` has changed."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from gp_rl.runs.folder import Metrics
+
+EARLIER = "earlier_goals"  # in config.json: each one's `combine`, and `until` which iteration
+
+
+def with_goal_ended(config: dict[str, Any], iterations: int) -> dict[str, Any]:
+    ended = {"combine": config.get("combine"), "until": iterations}
+    return config | {EARLIER: [*config.get(EARLIER, []), ended]}
+
+
+def goal_of_rows(config: dict[str, Any], count: int) -> list[str | None]:
+    """The label of `combine` for each of the first `count` iterations."""
+    goals = with_goal_ended(config, count)[EARLIER]
+    return [next(g["combine"] for g in goals if row < g["until"]) for row in range(count)]
+
+
+def present_goal_start(config: dict[str, Any]) -> int:
+    """The iterations that came before the present goal."""
+    return max((goal["until"] for goal in config.get(EARLIER, [])), default=0)
+
+
+def standing_rows(
+    metrics: Sequence[Metrics], start: int, revised: Collection[str]
+) -> list[Metrics]:
+    """The rows from `start` on, less the predictions of scores that have changed since."""
+    return [
+        row | {"predictions": [p for p in row.get("predictions", []) if p["id"] not in revised]}
+        for row in metrics[start:]
+    ]
