@@ -158,3 +158,10 @@ class Cliff(gym.Env):
         self.position, self.left = self.position + 0.25 * action, self.left - 1
         reward = self.position[0] if self.position[0] < self.EDGE else -10.0
         return self.position, reward, False, self.left == 0, {}
+
+
+def logged(count=30, seed=0):
+    """Episodes for an `OfflineStudy`, far from the origin."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(1, 9, count)
+    return [(1e6 + rng.normal(size=(t + 1, 2)), rng.normal(size=t)) for t in lengths]

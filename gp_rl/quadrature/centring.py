@@ -11,6 +11,7 @@ from gp_rl.errors import UserError
 # Relative to the largest variance. Loose enough for a matrix that was computed in float32.
 TOLERANCE = 1e-3
 CHECKED_ROWS = 512  # for definiteness; all would take cubic time
+ROUNDING = 1e-13
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -72,7 +73,8 @@ def _survey(matrix: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float, 
         unit = max(unit, matrix[i, i] - 2 * offsets[i])
         if matrix[i, i] < -TOLERANCE * largest * count**0.5:
             sample[0, 0] = -1
-    return offsets, unit or largest, sample, not lopsided
+    # Among equal episodes only rounding is left, which must not be blown up to a unit.
+    return offsets, unit if unit > ROUNDING * largest else largest, sample, not lopsided
 
 
 def centre(matrix: np.ndarray, shares: np.ndarray) -> Centred:

@@ -11,8 +11,7 @@ import pytest
 
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
 from gp_rl.runs.plots import group_runs
-from tests.offline.test_study import logged
-from tests.toys import Counted, Slider, parameters, position, slider_trainer
+from tests.toys import Counted, Slider, logged, parameters, position, slider_trainer
 
 TRAIN = "train tests.toys:Slider --horizon 10 --episodes 12 --paid 4 --iterations 3 --out run"
 SCORERS = """

@@ -1,14 +1,14 @@
 import gymnasium as gym
-import minari
 import numpy as np
 import pytest
-from minari.data_collector import EpisodeBuffer
 
 from gp_rl import OfflineStudy, UserError
+from tests.toys import logged
 
 
 def record(env_id, count, folder, **options):
     """By buffers, since Minari's DataCollector needs JAX."""
+    minari = pytest.importorskip("minari")
     env, buffers = gym.make(env_id, **options), []
     env.action_space.seed(0)
     for seed in range(count):
@@ -23,7 +23,9 @@ def record(env_id, count, folder, **options):
             strict=True,
         )
         arrays = {name: np.array(column) for name, column in columns}
-        buffers.append(EpisodeBuffer(observations=np.array(observations), **arrays))
+        buffers.append(
+            minari.data_collector.EpisodeBuffer(observations=np.array(observations), **arrays)
+        )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(folder))
         minari.create_dataset_from_buffers("test/random-v0", buffers, env)
@@ -59,12 +61,6 @@ def test_a_data_sets_discrete_spaces_are_categories(tmp_path):
     study = OfflineStudy(record("FrozenLake-v1", 10, tmp_path), 4)
     assert len(study._log.columns) == 16 + 4 + 16
     assert study.episodes[0].terminated and len(study.ask()) == 4
-
-
-def logged(count=30, seed=0):
-    rng = np.random.default_rng(seed)
-    lengths = rng.integers(1, 9, count)
-    return [(1e6 + rng.normal(size=(t + 1, 2)), rng.normal(size=t)) for t in lengths]
 
 
 def score(episode):

@@ -13,8 +13,7 @@ import pytest
 import torch
 
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
-from tests.offline.test_study import logged
-from tests.toys import Counted, Slider, parameters, position, slider_trainer
+from tests.toys import Counted, Slider, logged, parameters, position, slider_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed")
 

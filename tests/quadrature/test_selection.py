@@ -219,3 +219,10 @@ def test_one_lopsided_or_lost_entry_is_found_in_a_large_matrix(seed):
         K[row, column] += change
         with pytest.raises(UserError, match=message):
             select(K, 3, "greedy")
+
+
+@pytest.mark.parametrize("value", [0.1, 1 / 3, 0.7, 1.0, 3.3])
+def test_equal_episodes_give_a_rule_however_their_mean_rounds(value):
+    for count in range(3, 40):
+        rule = select(torch.full((count, count), value, dtype=torch.float64), 2, "recombination")
+        assert rule.weights.sum() == pytest.approx(1)

@@ -9,6 +9,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -163,6 +164,7 @@ def test_a_score_that_cannot_be_stored_is_in_the_error():
         Scorer(lambda episode: 2.5, Scoring(), None).pay(ledger)
 
 
+@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray")
 def test_on_a_real_ray_instance(tmp_path):
     # Without this file, Ray asks cloud metadata services who it runs on, statistics off or not.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
-from tests.offline.test_study import logged
-from tests.toys import Homing, homing_reward, position, small_trainer
+from tests.toys import Homing, homing_reward, logged, position, small_trainer
 
 ROOT = Path(__file__).parents[2]
 GP_RL = Path(sys.executable).with_name("gp-rl")
