@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -25,6 +26,10 @@ def label(source: Any) -> str | None:
     """A name for an environment, a reward or a kernel. Nothing is imported from it."""
     if source is None or isinstance(source, str):
         return source
+    if isinstance(source, partial):  # its settings may be all that tells two scorers apart
+        bound = (*enumerate(source.args), *sorted(source.keywords.items()))
+        plain = (f"{key}={v!r}" for key, v in bound if isinstance(v, int | float | str))
+        return f"{label(source.func)}({', '.join(plain)})"
     named = source if hasattr(source, "__qualname__") else type(source)
     return f"{named.__module__}:{named.__qualname__}"
 
@@ -43,6 +48,8 @@ def has_label(source: Any, stored: str | None) -> bool:
     # A script's function has the module __main__ in the script, and its file's name elsewhere.
     same = name == new_name and (module == new_module or "__main__" in (module, new_module))
     lambdas = name.endswith("<lambda>") and new_name.endswith("<lambda>")  # are written anew
+    if stored == "functools:partial":  # all that an older folder has of one
+        return isinstance(source, partial)
     return same or lambdas or getattr(sys.modules.get(module), name, None) is source
 
 

@@ -89,10 +89,14 @@ def _spaces_of(made: Any) -> Spaces:
 
 
 def _as_older_folders_had(spaces: Spaces) -> Spaces:
-    """Their policies took the limit of a small integer type for the bound that was infinite."""
+    """Their policies took the limit of an integer type for a bound, also where it was infinite."""
     action = deepcopy(spaces.action)
-    if isinstance(action, gym.spaces.Box) and action.dtype.kind == "i":
+    if isinstance(action, gym.spaces.Box) and action.dtype.kind in "iu":
         action.bounded_below = action.bounded_above = np.ones(action.shape, bool)
+        if action.dtype.itemsize >= 4:  # just short of the limit, which now stands for infinity
+            most = (limit := np.iinfo(action.dtype.name).max) - max(2, limit >> 40)
+            action.high = action.high.clip(max=most)
+            action.low = action.low.clip(min=-most if action.dtype.kind == "i" else 0)
     return spaces._replace(action=action)
 
 

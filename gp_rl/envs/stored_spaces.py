@@ -83,6 +83,7 @@ def _same(old: Any, new: Any) -> bool:
         return False
     if isinstance(old, spaces.Box):
         alike = np.isclose(bounds_of(old), bounds_of(new), 1e-6, 0)
-        alike |= np.array([old.low == new.low, old.high == new.high])
+        was, now = (np.array([space.low, space.high], float) for space in (old, new))
+        alike |= np.isclose(was, now, 1e-6, 0)
         return (old.dtype.kind == "f") == (new.dtype.kind == "f") and bool(alike.all())
     return _to_json(old) | {"dtype": None} == _to_json(new) | {"dtype": None}

@@ -30,7 +30,12 @@ from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.database import DONE, OPEN
 from gp_rl.rewards.episode_files import to_bytes
-from gp_rl.rewards.inspection import check_failing_components, lack_of_signal, unmeasured
+from gp_rl.rewards.inspection import (
+    check_failing_components,
+    lack_of_signal,
+    told_only_when_it_happens,
+    unmeasured,
+)
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.files import partial_of, put_in_place
@@ -195,8 +200,9 @@ class OfflineStudy:
             raise UserError("no episode has a score yet")
         if lacking := unmeasured(self.ledger, self.combiner):
             raise UserError(no_estimate(lacking))
-        if flat := lack_of_signal(self.ledger, self.combiner, least=2):
-            warnings.warn(flat, stacklevel=3)
+        flat = lack_of_signal(self.ledger, self.combiner, least=2)
+        if fault := flat or told_only_when_it_happens(self.ledger, self.combiner):
+            warnings.warn(fault, stacklevel=3)
         model, rng = self._model(), np.random.default_rng(self.seed)
         scores, rewards = [], []
         for group in in_groups(self._log.steps, GROUP_STEPS * len(self._log.columns)):

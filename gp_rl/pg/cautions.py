@@ -1,7 +1,7 @@
 """Reasons not to rely on a run's figures, each with what to do."""
 
 from gp_rl.rewards.combining import Combiner
-from gp_rl.rewards.inspection import lack_of_signal, unmeasured
+from gp_rl.rewards.inspection import lack_of_signal, told_only_when_it_happens, unmeasured
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import Metrics
 
@@ -23,7 +23,7 @@ def cautions(
         return [no_estimate(lacking)]
     if flat := lack_of_signal(ledger, combiner, least=2):
         return [flat]
-    found = []
+    found = list(filter(None, [told_only_when_it_happens(ledger, combiner)]))
     if (doubt := last.get("doubt") or 0) > HIGH_DOUBT:
         found.append(
             f"do not rely on the estimate: {doubt:.0%} of the differences between episodes are "

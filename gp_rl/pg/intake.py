@@ -11,6 +11,7 @@ import torch
 
 from gp_rl.episodes import Result
 from gp_rl.errors import UserError
+from gp_rl.naming import has_label, label
 from gp_rl.pg.batch import Batch
 from gp_rl.pg.estimators import Backlog, Payments
 from gp_rl.pg.policy import Policy
@@ -119,14 +120,14 @@ class Intake:
         names = ledger.component_names()
         told = {i: self.combiner.in_full(i, ledger.rewards(i), names) for i in ids}
         told = {i: totals(r) if self.feedback == "episode" else r for i, r in told.items()}
-        return told, {i: self.combiner.of_result(r, ledger.steps(i)) for i, r in told.items()}
+        return told, {i: self.combiner.of_result(i, r, ledger.steps(i)) for i, r in told.items()}
 
 
 def _total(combined: np.ndarray | None) -> float | None:
     return None if combined is None else float(combined.sum())
 
 
-def inherit(ledger: Ledger, run: PathLike, env: str | None, policy: Policy) -> None:
+def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy: Policy) -> None:
     """Copy the scores of an earlier run's folder or ledger into `ledger`, outside its budget."""
     path = Path(run).absolute()
     path = path if path.is_file() else path / LEDGER
@@ -134,6 +135,10 @@ def inherit(ledger: Ledger, run: PathLike, env: str | None, policy: Policy) -> N
         config = folder.config_of("train")
         if env and (other := config.get("env_id")) not in (None, env):
             raise UserError(f"{folder.path} paid for episodes of {other}, not of {env}")
+        if not has_label(reward, config.get("reward")):
+            own = "the environment's own reward"
+            origins = f"{config.get('reward') or own}, and this run's from {label(reward) or own}"
+            warnings.warn(f"the scores of {folder.path} come from {origins}", stacklevel=3)
     with closing(Ledger.open(path)) as earlier:
         if not (names := earlier.ids(DONE)):
             raise UserError(f"{path} has no scores to start from")

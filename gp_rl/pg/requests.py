@@ -10,8 +10,9 @@ from gp_rl.rewards.combining import weights_in
 from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.sheet import EPISODES, Terms, tell_sheet
+from gp_rl.rewards.sheet_rows import has_other_content
 from gp_rl.rewards.tables import table_bytes
-from gp_rl.runs.files import write_whole
+from gp_rl.runs.files import write_output, write_whole
 from gp_rl.runs.folder import LEDGER, RunFolder
 from gp_rl.seeds import Stream, derive_seeds
 
@@ -57,13 +58,14 @@ def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
 
 
 def write_sheet(folder: RunFolder, rows: list[list[str]], path: Path) -> None:
-    """It replaces only a sheet of this run, all of whose scores are in the ledger."""
-    if path.exists() and path.stat().st_size:
+    """It replaces only a sheet of this run that holds nothing but scores from the ledger."""
+    if path.is_file() and path.stat().st_size:
         with closing(open_ledger(folder)) as ledger, ledger.together():
             try:
                 if tell_sheet(ledger, path, terms_of(folder, ledger)):
                     raise UserError("it has scores that are not recorded; `gp-rl tell` takes them")
+                if has_other_content(path):
+                    raise UserError("it has columns, rows or worksheets of your own")
             except UserError as error:  # which also takes the scores back
                 raise UserError(f"{path} exists, and is left as it is: {error}") from error
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, table_bytes(path.name, rows))
+    write_output(path, table_bytes(path.name, rows))

@@ -41,7 +41,7 @@ class Reviewed(Run):
         Any `cautions` come with it as warnings.
         """
         values: list[Any] = list(map(self._last_row().get, BEST_KEYS))
-        if None in values:
+        if None in values or (self._has_ledger and unmeasured(self.ledger, self._weights)):
             return None
         for caution in self.cautions:
             warnings.warn(caution, Caution, stacklevel=2)
@@ -91,9 +91,9 @@ class Reviewed(Run):
     def _predicted_returns(self, episodes: Episodes) -> np.ndarray:
         if not (self._best_iteration and self._has_ledger and self.ledger.ranges()):
             raise UserError(
-                "this run has no model of its scorer, as only a `posterior` run with scores does. "
-                "Pass the scorer as reward or --reward, at one call an episode; or 'environment' "
-                "for the environment's own reward"
+                "this run has no model of its scorer: that takes `posterior`, and an iteration "
+                "that finished with scores. Pass the scorer as reward or --reward, at one call an "
+                "episode; or 'environment' for the environment's own reward"
             )
         if lacking := unmeasured(self.ledger, self._weights):
             raise UserError(no_estimate(lacking))

@@ -1,6 +1,7 @@
 """A training run's parts: making them, saving them, and bringing them back after a stop."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -32,14 +33,14 @@ from gp_rl.pg.policy import Policy
 from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores
 from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
 from gp_rl.rewards.calling import RewardFunction
-from gp_rl.rewards.combining import Combination, Combiner
+from gp_rl.rewards.combining import Combination, Combiner, weights_in
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder
-from gp_rl.runs.goals import EARLIER, with_goal_ended
+from gp_rl.runs.goals import EARLIER, logged_with_other_weights, with_goal_ended
 from gp_rl.seeds import Stream, derive_seeds
 
 EXTERNAL = "external"
@@ -102,7 +103,7 @@ class Run(Controller):
         super().__init__(slot, self._start_afresh(), plan)
         if payments_from is not None:
             name = env if isinstance(env, str) else None
-            inherit(self._first_ledger, payments_from, name, self.policy)
+            inherit(self._first_ledger, payments_from, name, reward, self.policy)
         self.last_episodes: Episodes | None = None
         self._session = ExitStack()
         self._board: Callable[[int, Metrics], None] | None = None
@@ -275,7 +276,10 @@ class Run(Controller):
             return True
         if sources.changes(config, {"combine": combine}):
             return True
-        unchecked = self._torn and (may_import or callable(combine))
+        if weights := weights_in(combine):
+            return not basis.totals and logged_with_other_weights(self.metrics, weights)
+        at_hand = callable(combine) or combine.partition(":")[0] in sys.modules
+        unchecked = self._torn and (may_import or at_hand)
         return unchecked and self._new_intake().combines_otherwise(self.ledger, basis)
 
     def _restore(self, store: Store) -> None:

@@ -22,7 +22,11 @@ from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.setup import allowance
 from gp_rl.pg.storage import Proposal
 from gp_rl.rewards.database import DONE, FAILED, OPEN
-from gp_rl.rewards.inspection import check_failing_components, lack_of_signal
+from gp_rl.rewards.inspection import (
+    check_failing_components,
+    lack_of_signal,
+    told_only_when_it_happens,
+)
 from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.folder import Metrics
 from gp_rl.seeds import Stream, derive_seeds
@@ -49,7 +53,7 @@ class Trainer(Reviewed):
         **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
     """
 
-    _said_flat = False
+    _said: tuple[object, ...] = ()  # the checks that have given their warning
 
     def learn(self, iterations: int, callback: Callback | None = None) -> Self:
         """Run that many more iterations, and give each one's metrics to `callback`.
@@ -229,9 +233,10 @@ class Trainer(Reviewed):
 
     def _look_for_faults(self, proposal: Proposal) -> None:
         ledger, combiner = self.ledger, self.intake.combiner
-        if proposal.ids and not self._said_flat and (flat := lack_of_signal(ledger, combiner)):
-            self._said_flat = True
-            warnings.warn(flat, stacklevel=1)
+        for check in (lack_of_signal, told_only_when_it_happens) if proposal.ids else ():
+            if check not in self._said and (fault := check(ledger, combiner)):
+                self._said += (check,)
+                warnings.warn(fault, stacklevel=1)
         if not self.scorer:  # which looks at each result as it comes
             check_failing_components(ledger, combiner, proposal.ids, self.scoring.max_failures)
 

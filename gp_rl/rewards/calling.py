@@ -1,5 +1,7 @@
 """One call of the user's reward function, and its outcome in a form that any process can take."""
 
+import signal
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from itertools import islice
@@ -44,12 +46,23 @@ def call_reward(reward: RewardFunction, episode: Episode) -> Answer:
                 value = list(islice(value, max(MOST_VALUES, len(episode) + 1)))
     except UserError as error:
         return Answer(failure=str(error))
+    except SystemExit as error:  # as from a solver's `main`
+        if _from_signal_handler(error):
+            raise
+        return Answer(failure=f"{failure_of(episode)}: it called sys.exit({error.code!r})")
     text = _written(value, DEPTH)
     try:
         with blame(f"cannot read the result of episode {episode.id}"):
             return Answer(text, read_result(episode.id, len(episode), value))
     except UserError as error:
         return Answer(text, mistake=str(error))
+
+
+def _from_signal_handler(error: BaseException) -> bool:
+    """Then the program was asked to end, and the call is not to blame."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _written(value: Any, depth: int) -> str:

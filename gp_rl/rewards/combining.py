@@ -61,16 +61,20 @@ class Combiner:
         self.check(episode_id, result)
         if self.linear or not isinstance(result, dict):
             return
+        filled: Result = {name: np.ones(()) if v is None else v for name, v in result.items()}
         try:
-            self.of_result({n: np.ones(()) if v is None else v for n, v in result.items()}, steps)
+            self.of_result(episode_id, filled, steps)
         except UserError as error:
-            # With a component made up, or still to come, only a name can be known to be wrong.
+            # With a component made up, only a name can be known to be wrong.
             if not self.missing(result) or isinstance(error.__cause__, KeyError):
-                raise UserError(f"{error}, on episode {episode_id}") from error
+                raise
 
-    def of_result(self, result: Result, steps: int) -> np.ndarray | None:
+    def of_result(self, episode_id: str, result: Result, steps: int) -> np.ndarray | None:
         """The combination, or None if a component is missing."""
-        combined = None if self.missing(result) else self(result, steps)
+        try:
+            combined = None if self.missing(result) else self(result, steps)
+        except UserError as error:
+            raise UserError(f"{error}, on episode {episode_id}") from error.__cause__
         if self._refusal and combined is not None and combined.ndim == 0:
             raise UserError(f"the components combine to a single number, but {self._refusal}")
         return combined

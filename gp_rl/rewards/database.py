@@ -47,6 +47,7 @@ class Database:
     def __init__(self, connection: sqlite3.Connection, name: str) -> None:
         self._connection, self._name = connection, name
         self._turn = threading.RLock()
+        self._holds, self._closing = 0, False
 
     @classmethod
     def in_memory(cls, refusal: str | None = None) -> Self:
@@ -78,9 +79,22 @@ class Database:
         if (found := self._column("PRAGMA quick_check(1)")[0]) != "ok":
             raise UserError(f"{self._name} is damaged: {found}")
 
+    def hold(self) -> None:
+        """Put `close` off until `release`, for a call whose result may come after the run's end."""
+        with self._turn:
+            self._holds += 1
+
+    def release(self) -> None:
+        with self._turn:
+            self._holds -= 1
+            if self._closing:
+                self.close()
+
     def close(self) -> None:
         with self._turn:
-            self._connection.close()
+            self._closing = True
+            if not self._holds:
+                self._connection.close()
 
     @contextmanager
     def together(self) -> Iterator[None]:

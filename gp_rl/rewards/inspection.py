@@ -78,6 +78,19 @@ def check_failing_components(
             )
 
 
+def told_only_when_it_happens(ledger: Ledger, combiner: Combiner) -> str | None:
+    """What to tell the user if a component has one value, and is missing from most results."""
+    results = len(ledger.ids(DONE))
+    for name, (count, low, high) in ledger.ranges().items():
+        if name and combiner.needs(name) and low == high != 0 and count < results / 2:
+            return (
+                f"do not rely on the estimate: {name!r} is {low:g} wherever it was told, so the "
+                f"{results - count} episodes that lack it are taken to have that too. If it did "
+                "not happen there, tell 0"
+            )
+    return None
+
+
 def lack_of_signal(ledger: Ledger, combiner: Combiner, least: int = FLAT_SCORES) -> str | None:
     """What to tell the user if there are at `least` so many scores, and all are the same."""
     ranges = [found for name, found in ledger.ranges().items() if not name or combiner.needs(name)]

@@ -1,12 +1,15 @@
 """Ending a worker together with every program that its calls started."""
 
+import ctypes
 import os
+import sys
 import time
 from contextlib import suppress
 
 import psutil
 
 PATIENCE = 10.0  # seconds; a process that waits for a dead disk cannot be ended
+PR_SET_CHILD_SUBREAPER = 36
 Identity = tuple[int, float]  # a process's id, which is used again after it ends, and its start
 
 
@@ -14,6 +17,8 @@ def lead_own_session() -> Identity:
     """A program stays in its session when its parent ends, and so can still be found."""
     with suppress(AttributeError, PermissionError):  # Windows has none; or it leads a group already
         os.setsid()
+    if sys.platform == "linux":  # and one that leaves the session too becomes this process's child
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     return os.getpid(), psutil.Process().create_time()
 
 

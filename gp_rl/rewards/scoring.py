@@ -4,7 +4,6 @@ import threading
 import warnings
 from collections import deque
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -61,6 +60,8 @@ class Scorer:
                 try:
                     waiting.extendleft(self._settle(ledger, future))
                 except UserError as error:
+                    if stop:  # another call that was under way
+                        warnings.warn(str(error), stacklevel=1)
                     stop = stop or error
                 if len(self._streak) >= self.config.max_failures:
                     doomed += self._streak
@@ -70,9 +71,10 @@ class Scorer:
             while waiting and not stop and calls.has_room():
                 if ledger.state(name := waiting.popleft()) == OPEN:
                     episode = ledger.episode(name)
+                    future = calls.start(episode)
+                    ledger.hold()
                     # At once, also while the trainer is busy, or has given up on the call.
-                    keep = partial(self._keep_quietly, ledger, episode)
-                    calls.start(episode).add_done_callback(keep)
+                    future.add_done_callback(partial(self._keep_quietly, ledger, episode))
             if not (patient := len(calls.running) > (0 if stop else left_open)):
                 break
         if doomed:
@@ -103,7 +105,8 @@ class Scorer:
         if answer.mistake:
             raise UserError(
                 f"{answer.mistake}. The reward function returned {answer.quoted}, which the ledger "
-                f"keeps. Mend the function and `tell` the score of {name}; it is not bought again"
+                f"keeps. Mend the function, and `tell` the score of {name} before you resume; it "
+                "is not bought again"
             )
         if not answer.failure:
             self._streak = []
@@ -153,8 +156,13 @@ class Scorer:
 
     def _keep_quietly(self, ledger: Ledger, episode: Episode, future: Future) -> None:
         """In the executor's thread. `_settle` meets the same errors, and reports them."""
-        with suppress(UserError, OSError):
+        try:
             self._keep(ledger, episode, future)
+        except (UserError, OSError) as error:
+            if isinstance(error, OSError) and future not in self._calls.running:
+                warnings.warn(str(error), stacklevel=1)  # nobody else is left to show the value
+        finally:
+            ledger.release()
 
     def abandon(self) -> None:
         """After Ctrl-C or an error. What has not arrived stays open."""

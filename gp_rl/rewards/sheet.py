@@ -67,14 +67,17 @@ def _check_file(ledger: Ledger, row: Row, folder: Path) -> None:
     """Runs with one seed have the same ids, so only the file shows whose sheet it is."""
     if not (file := EPISODE_FILE.fullmatch(_comparable(row.file))):
         return
-    if file["id"] != row.id:
+    if file["id"].casefold() != row.id:
         raise UserError(f"the id {row.id!r} stands beside the file of {file['id']}")
-    places = [str(folder), *ledger.handouts(row.id)]
+    places, named = ledger.handouts(row.id), Path(row.file).parent.parent
+    if (folder / EPISODES / f"{row.id}.npz").exists():
+        places.append(str(folder))
+        if named.exists() and named.samefile(folder):
+            return
     # By its end, since the path may have been made relative.
     if any(f"/{_comparable(p)}".endswith(f"/{file['run']}") or not file["run"] for p in places):
         return
-    if (named := Path(row.file).parent.parent).exists() and named.samefile(folder):
-        return
+    ledger.state(row.id)  # an unknown id is the plainer cause
     raise UserError(
         f"{row.file} is a file of another run, not of {folder}. "
         "If it is this run's from before a move, delete the column 'file'"
@@ -82,7 +85,7 @@ def _check_file(ledger: Ledger, row: Row, folder: Path) -> None:
 
 
 def _comparable(path: str) -> str:
-    return unicodedata.normalize("NFC", path).replace("\\", "/").casefold()
+    return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 
 def _known(name: str, terms: Terms) -> str:
@@ -91,7 +94,7 @@ def _known(name: str, terms: Terms) -> str:
         raise UserError("the run combines components, so each needs a column score:NAME")
     if not terms.components or name in terms.components:
         return name
-    matches = [known for known in terms.components if _comparable(known) == _comparable(name)]
+    matches = [known for known in terms.components if known.casefold() == name.casefold()]
     if len(matches) != 1:
         columns = ", ".join(terms.header[2:])
         raise UserError(f"the run takes the columns {columns}, not score{':' * bool(name)}{name}")

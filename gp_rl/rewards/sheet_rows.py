@@ -3,17 +3,19 @@
 import math
 import re
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from gp_rl.errors import UserError
-from gp_rl.rewards.numerals import readings
+from gp_rl.rewards.numerals import decimal_mark, readings
 from gp_rl.rewards.tables import Cell, Table, read_tables
 
 SCORE_COLUMN = re.compile(r"score(?:\s*:\s*(.+))?", re.IGNORECASE)
+NOTES = re.compile("not[eia]|comment|kommentar|remar|bemerk", re.IGNORECASE)
 SUMMARY = re.compile(
     r"(?:grand |sub-?)?(?:totals?|sum|mean|average|avg|median|min(?:imum)?|max(?:imum)?|count"
-    r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|media|totale|totaal|σ|∑)\b\D*",
+    r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|media|totale|totaal|σ|∑)\b.*",
     re.IGNORECASE,
 )
 
@@ -34,6 +36,23 @@ def read_rows(path: Path, ids: Collection[str]) -> list[Row]:
         return [row for table in tables for row in _without_totals(_rows(table, ids), ids)]
     except UserError as error:
         raise UserError(f"{path}, {error}. Nothing was recorded") from error
+
+
+def has_other_content(path: Path) -> bool:
+    """Whether a sheet has more than the columns of `ask`, and a row for each episode."""
+    tables = read_tables(path, _is_header)
+    firsts = read_tables(path, any)  # from each worksheet's first row on
+    if [len(table.records) for table in tables] != [len(table.records) for table in firsts]:
+        return True
+    for table in tables:
+        ours = [n in ("id", "file") or bool(SCORE_COLUMN.fullmatch(n)) for n in table.header]
+        if not all(own or not name for name, own in zip(table.header, ours, strict=True)):
+            return True
+        for _, cells in table.records:
+            others = (cell for cell, own in zip_longest(cells, ours) if not own)
+            if cells[0] == "" or any(cell not in ("", None) for cell in others):
+                return True
+    return False
 
 
 def _is_header(names: list[str]) -> bool:
@@ -59,8 +78,7 @@ def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
             _check_quotes(place, texts, table.separator, ids)
             _check_length(place, texts, len(given) - len(names), table, list(found))
         for at in doubtful:
-            joined = ",".join(texts[at : at + 2])
-            if re.match(r"[-+−]?\d+,\d", joined) and readings(joined):
+            if texts[at] and texts[at + 1][:1].isdigit() and readings(",".join(texts[at : at + 2])):
                 raise _comma_question(place, texts[at], texts[at + 1], table.header[at + 1])
         if any(texts[at] for at in found):
             scores = {part: cells[at] for at, part in found.items()}
@@ -93,17 +111,20 @@ def _before_doubtful_commas(table: Table, scores: list[int]) -> list[int]:
     def holds_numbers(at: int) -> bool:
         rows = ([*map(str, cells[at : at + 2]), "", ""] for _, cells in table.records)
         pairs = [(row[0], row[1]) for row in rows if readings(row[0])]
-        return all(readings(b) for _, b in pairs) and any("." in score for score, _ in pairs)
+        points = any(decimal_mark(score) == "." for score, _ in pairs)
+        notes = NOTES.search(table.header[at + 1])
+        return points and not notes and all(readings(beside) for _, beside in pairs)
 
     lasts = (at for at in scores if at + 1 not in scores and at + 1 < len(table.header))
     return [at for at in lasts if table.separator == "," and not holds_numbers(at)]
 
 
 def _comma_question(place: str, whole: str, rest: str, column: str) -> UserError:
-    number = f"{whole}{rest}" if "." in rest else f"{whole}.{rest}"
+    number = next(iter(readings(f"{whole},{rest}").values()))
+    alone = f"{whole}0" if "." in whole else f"{whole}.0"
     return UserError(
-        f"{place}: is {whole},{rest} one number? If so, write {number}. If the score is {whole}, "
-        f"and {rest} belongs to the column {column!r}, write {whole}.0"
+        f"{place}: is {whole},{rest} one number? If so, write {number:.15g}. If the score is "
+        f"{whole}, and {rest} belongs to the column {column!r}, write {alone}"
     )
 
 
@@ -120,7 +141,7 @@ def _without_totals(rows: Iterator[Row], ids: Collection[str]) -> Iterator[Row]:
 
 def _is_total(row: Row, numbers: dict[str, float | None], sums: dict[str, list[float]]) -> bool:
     """By its label or, in any language, by its values. A row that names an episode is none."""
-    if re.search(r"\d", row.id) or row.file.casefold().endswith(".npz"):
+    if row.file.casefold().endswith(".npz"):
         return False
 
     def sums_up(name: str) -> bool:
@@ -128,9 +149,11 @@ def _is_total(row: Row, numbers: dict[str, float | None], sums: dict[str, list[f
         if number is None:
             return str(row.cells[name])[:1] in "="  # empty, or a formula
         ends = (total, total / count) if count > 1 else ()
-        return any(math.isclose(number, end, rel_tol=1e-3, abs_tol=1e-9) for end in ends)
+        rounded = (round(end, digits) for end in ends for digits in (1, 2, 3, 4, 5, 6, 15))
+        return any(math.isclose(number, end) for end in rounded)
 
-    return bool(SUMMARY.fullmatch(row.id or row.file)) or all(map(sums_up, numbers))
+    by_values = not re.search(r"\d", row.id) and all(map(sums_up, numbers))
+    return by_values or bool(SUMMARY.fullmatch(row.id or row.file))
 
 
 def _number(cell: Cell, mark: str) -> float | None:

@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ MAX_CELLS = 2**24  # of a workbook, in which empty ones take no room
 TITLE_ROWS = 1000  # above the header
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
+END = "\ud800"  # in no decoded text, so it shows where that ends
 WORKBOOK = ".xlsx"
 ZIP, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how such files begin
 
@@ -50,7 +51,10 @@ def read_tables(path: Path, is_header: Callable[[list[str]], bool]) -> list[Tabl
     tables = (
         _table(mark, _csv_records(text, mark), is_header) for text in texts for mark in SEPARATORS
     )
-    return next(([table] for table in tables if table), [])
+    try:
+        return next(([table] for table in tables if table), [])
+    except UserError as error:
+        raise UserError(f"{path}, {error}") from error
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -69,19 +73,25 @@ def _table(
 
 
 def _filled(records: Iterator[Record]) -> Iterator[Record]:
-    place = "the header"
     try:
-        for place, cells in records:
-            if any(cell != "" for cell in cells):
-                yield place, cells
+        yield from (record for record in records if any(cell != "" for cell in record[1]))
     except csv.Error as error:
-        raise UserError(f"the row after {place} has a quote that is not closed: {error}") from error
+        raise UserError(f"{error} has a quote that is not closed") from error
 
 
 def _csv_records(text: str, separator: str) -> Iterator[Record]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for line, cells in enumerate(reader, 1):
-        yield f"row {line}", [cell.strip() for cell in cells]
+    """A csv.Error names the row. Strict reading would also refuse text after a closing quote."""
+    lines = chain(io.StringIO(text, newline=""), [END])
+    line, reader = 1, csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # a cell has grown past the limit
+        for cells in reader:
+            if cells == [END]:
+                return
+            if cells and cells[-1].endswith(END):
+                break
+            yield f"row {line}", [cell.strip() for cell in cells]
+            line += 1
+    raise csv.Error(f"row {line}")
 
 
 def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Record]]:

@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from copy import deepcopy
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from gp_rl.errors import UserError, blame, require
@@ -26,6 +27,10 @@ def _prepare() -> None:
     """Ctrl-C is the trainer's to handle, and a trainer that is killed leaves no orphan."""
     signal.signal(signal.SIGINT, lambda *_: None)  # a solver would inherit SIG_IGN
     identity = lead_own_session()
+    # A program that inherited the pool's pipes would hide this process's death while it ran.
+    for descriptor in (int(path.name) for path in Path("/dev/fd").glob("*")):
+        with suppress(OSError):
+            os.set_inheritable(descriptor, descriptor <= 2)
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gp_rl.envs.spaces import Actions, ContinuousActions
 from gp_rl.errors import UserError
-from gp_rl.runs.files import write_whole
+from gp_rl.runs.files import write_output
 from gp_rl.runs.folder import PathLike
 
 SUFFIX = ".pt2"
@@ -67,4 +67,4 @@ def export_policy(path: PathLike, space: spaces.Space, core: nn.Module, actions:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it has this machine's paths
     torch.export.save(program, content := io.BytesIO())
-    write_whole(path, content.getvalue())
+    write_output(path, content.getvalue())

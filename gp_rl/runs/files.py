@@ -19,6 +19,15 @@ def write_whole(target: Path, content: bytes) -> None:
     put_in_place(target)
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """To a path of the user's, which may be a link, a pipe or a device. Those stay as they are."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path.resolve(), content)
+
+
 def write_partial(target: Path, content: bytes) -> None:
     try:
         with partial_of(target).open("wb") as file:

@@ -24,6 +24,15 @@ def present_goal_start(config: dict[str, Any]) -> int:
     return max((goal["until"] for goal in config.get(EARLIER, [])), default=0)
 
 
+def logged_with_other_weights(metrics: Sequence[Metrics], weights: dict[str, float]) -> bool:
+    """An older folder can have taken new weights after its last iteration, and not noted it."""
+    last = metrics[-1] if metrics else {}
+    if last.get("estimated_return") is None or "components" not in last:
+        return False
+    terms = [weights.get(name, 0) * (mean or 0) for name, mean in last["components"].items()]
+    return abs(sum(terms) - last["estimated_return"]) > 1e-6 * sum(map(abs, terms))
+
+
 def standing_rows(
     metrics: Sequence[Metrics], start: int, revised: Collection[str]
 ) -> list[Metrics]:

@@ -63,6 +63,9 @@ def group_runs(paths: Sequence[Path]) -> Panels:
                 title, settings["mode"] = f"{title}, REPS", config["mode"]
             elif config["reward"]:
                 title += f", {config['reward']} (estimated from the payments)"
+                title += "\nas estimated at the time; scores have changed since" * bool(
+                    _revised(folder)
+                )
             run = {name: np.array(values, float) for name, values in curve(metrics).items()}
             # A run whose `combine` changed has a line for each goal.
             goals = goal_of_rows(config, len(metrics))
@@ -145,13 +148,16 @@ def _save(figure: Figure, path: Path) -> None:
         raise UserError(f"cannot write the plot to {path}: {error}") from error
 
 
+def _revised(folder: RunFolder) -> set[str]:
+    if not folder.stamp(LEDGER):
+        return set()
+    with closing(Ledger.open(folder.path / LEDGER)) as ledger:
+        return ledger.revised()
+
+
 def standing_log(folder: RunFolder) -> list[Metrics]:
     """The rows for `draw_trust`: those of the present goal that have an estimate."""
-    revised: set[str] = set()
-    if folder.stamp(LEDGER):
-        with closing(Ledger.open(folder.path / LEDGER)) as ledger:
-            revised = ledger.revised()
-    rows = standing_rows(folder.metrics(), present_goal_start(folder.config()), revised)
+    rows = standing_rows(folder.metrics(), present_goal_start(folder.config()), _revised(folder))
     return [row for row in rows if row.get("estimated_return") is not None]
 
 

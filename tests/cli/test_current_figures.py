@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +101,7 @@ def test_corrected_and_withdrawn_scores_are_judged_at_once(cli):
     assert float(cli("eval run").out.split()[2]) > 90
     printed = cli("resume run").out
     assert estimate(printed) == pytest.approx(old + 100, abs=0.2) and "scores fell" not in printed
+    assert "scores have changed since" in next(iter(group_runs([Path("run")])))
 
     trainer = Trainer.load("run")
     list(map(trainer.withdraw, ledger.ids("done")))
@@ -128,6 +131,26 @@ def test_another_scorer_is_refused_unless_it_is_the_same_one_moved(cli):
     cli("resume run --reward scorers:renamed --moved")
     assert json.loads(Path("run/config.json").read_text())["reward_id"] == "scorers:renamed"
     assert "iteration 5/5" in cli("resume run --more 1").out
+
+
+def test_so_is_the_same_function_with_other_settings(tmp_path):
+    def scaled(episode, factor):
+        return factor * position(episode)
+
+    slider_trainer(partial(scaled, factor=1), out=tmp_path / "a").learn(1)
+    Trainer.load(tmp_path / "a", Slider, partial(scaled, factor=1)).learn(1)
+    with pytest.raises(UserError, match=r"factor=1\), not .*factor=100"):
+        Trainer.load(tmp_path / "a", Slider, partial(scaled, factor=100)).learn(1)
+
+
+def test_an_older_folder_whose_weights_changed_after_its_last_iteration(tmp_path):
+    stored = Path(__file__).parents[1] / "runs" / "format_1" / "fbdb365" / "components"
+    old = Trainer.load(run := shutil.copytree(stored, tmp_path / "a"))
+    assert old.best.estimate == old.metrics[-1]["best_return"]
+    config = json.loads((run / "config.json").read_text())
+    config["combine_id"] = {name: -weight for name, weight in config["combine_id"].items()}
+    (run / "config.json").write_text(json.dumps(config))
+    assert Trainer.load(run).best.estimate == pytest.approx(-old.best.estimate, abs=0.3)
 
 
 def test_so_is_that_of_a_study(tmp_path):

@@ -62,6 +62,8 @@ def test_a_sheet_is_for_its_own_run_wherever_that_moves(cli):
     assert "a file of another run" in cli("tell b sheet.csv", 2).err
     Path("a").rename("c")
     assert "a file of another run" in cli("tell b sheet.csv", 2).err
+    cli(f"{TRAIN} --reward external --out a")
+    assert "a file of another run" in cli("tell a sheet.csv", 2).err
     assert len(requests(cli, "ask b")) == 2
     assert "2 recorded" in cli("tell c sheet.csv").out
 
@@ -80,6 +82,29 @@ def test_a_workbook_goes_out_and_comes_back_and_untold_scores_are_not_overwritte
     assert "2 open" in cli(ask).out
     cli("ask größe --out sheet.txt")
     assert Path("sheet.txt").read_text("utf-8-sig") == cli("ask größe").out
+
+
+@pytest.mark.parametrize("change", ["worksheet", "column", "title", "comment"])
+def test_ask_overwrites_nothing_of_the_users(cli, change):
+    cli(f"{TRAIN} --reward external --out a")
+    cli("ask a --out sheet.xlsx")
+    sheet = (workbook := openpyxl.load_workbook("sheet.xlsx")).active
+    if change == "title":
+        sheet.insert_rows(1)
+    sheet = workbook.create_sheet() if change == "worksheet" else sheet
+    sheet[{"column": "D2", "comment": "B9"}.get(change, "A1")] = "mine"
+    workbook.save("sheet.xlsx")
+    assert "of your own" in cli("ask a --out sheet.xlsx", 2).err
+
+
+def test_ask_writes_through_a_link_and_into_a_pipe(cli):
+    cli(f"{TRAIN} --reward external --out a")
+    Path("link.csv").symlink_to("target.csv")
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    cli("ask a --out link.csv"), cli("ask a --out pipe")
+    assert os.read(reader, 9999).decode() == Path("target.csv").read_text() == cli("ask a").out
+    os.close(reader)
 
 
 def test_ask_prints_any_path_in_any_locale_and_is_silent_when_its_reader_leaves(cli):

@@ -87,19 +87,16 @@ def test_so_is_a_named_environment_that_has_changed(monkeypatch, tmp_path):
         Trainer.load(tmp_path).evaluate()
 
 
-def test_an_older_folder_keeps_the_scale_that_it_gave_small_integers(tmp_path):
-    trainer = trained(Trainer, lambda: AnySpaces(BOX, spaces.Box(0, 127, (1,), np.int8)), tmp_path)
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_an_older_folder_keeps_the_scale_that_it_gave_integers(dtype, tmp_path):
+    trained(Trainer, env := partial(AnySpaces, BOX, spaces.Box(0, np.inf, (1,), dtype)), tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     del config["spaces"]
     (tmp_path / "config.json").write_text(json.dumps(config))
-    env = partial(AnySpaces, BOX, spaces.Box(0, np.inf, (1,), np.int8))
-    assert Trainer.load(tmp_path, env).predict([0, 0])[0] == trainer.predict([0, 0])[0] > 50
-    Trainer.load(tmp_path, env).learn(1)
-    assert (
-        Trainer.load(tmp_path).predict([0, 0])[0]
-        == Trainer.load(tmp_path, env).predict([0, 0])[0]
-        > 50
-    )
+    middle = pytest.approx(np.iinfo(dtype).max / 2, rel=0.2)
+    assert Trainer.load(tmp_path, env).learn(1).predict([0, 0])[0].item() == middle
+    for loaded in (Trainer.load(tmp_path), Trainer.load(tmp_path, env)):
+        assert loaded.predict([0, 0])[0].item() == middle
 
 
 def normalised():

@@ -1,6 +1,9 @@
 """Whatever a scorer returns is kept, and nothing is bought twice or beyond the budget."""
 
+import signal
 import sqlite3
+import sys
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -190,6 +193,37 @@ def test_an_iteration_of_chance_failures_does_not_stop_the_papers_methods():
 
     trainer = slider_trainer(scorer, method="kq-return", paid=2).learn(3)
     assert [row["failed_episodes"] for row in trainer.metrics] == [0, 2, 2]
+
+
+def test_a_scorer_that_exits_has_failed_but_a_signal_handler_still_ends_the_program():
+    scorer = Counted(lambda episode: sys.exit(0) if len(scorer.calls) == 2 else position(episode))
+    assert slider_trainer(scorer).learn(1).metrics[0]["failed_episodes"] == 1
+    trainer = slider_trainer(lambda episode: signal.raise_signal(signal.SIGTERM))
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        with pytest.raises(SystemExit):
+            trainer.learn(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert len(trainer.ledger.ids("open")) == 4
+
+
+def test_a_score_that_comes_after_the_trainer_was_closed_is_kept(tmp_path):
+    release = threading.Event()
+    scorer = Counted(lambda episode: 7 * (episode.id != scorer.calls[0] or release.wait(60)))
+    with ThreadPoolExecutor(2) as pool:
+        slider_trainer(scorer, executor=pool, timeout=0.3, out=tmp_path).learn(1).close()
+        release.set()
+    assert Trainer.load(tmp_path).ledger.rewards(scorer.calls[0]) == 7
+
+
+def test_a_component_that_is_told_only_when_it_happens_is_named():
+    trainer = slider_trainer("external", paid=8)
+    for index, episode in enumerate(trainer.ask()):
+        trainer.tell(episode.id, {"a": position(episode)} | ({} if index else {"crash": -10}))
+    with pytest.warns(UserWarning, match="'crash' is -10 wherever it was told"):
+        trainer.learn(1)
+    assert "tell 0" in trainer.cautions[0]
 
 
 def parts(episode):

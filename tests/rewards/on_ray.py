@@ -18,7 +18,7 @@ if __name__ == "__main__":
         "local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8
     )
     assert ray.util.get_node_ip_address() == "127.0.0.1"
-    first = pay(["a", f"exit {sys.argv[1]}", "raise", "b"], Scoring(executor="ray"))
+    first = pay(["a", f"die {sys.argv[1]}", "raise", "b"], Scoring(executor="ray"))
     second = pay([f"solver {sys.argv[1]}-pids"], Scoring(executor="ray", timeout=1, retries=1))
     third = pay([f"nap {sys.argv[1]}-{i}" for i in range(4)], Scoring(4, "ray", timeout=1.8))
     Path(sys.argv[2]).write_text(json.dumps(outcomes(first) + outcomes(second) + outcomes(third)))

@@ -26,9 +26,9 @@ def survivors(note):
 
 
 def start_solvers(note):
-    """One in its own session, one whose parent has gone, and one that blocks the call."""
+    """Two whose parent has gone, one in another session, and one that blocks the call."""
     assert survivors(note) == [os.getpid()], "an earlier call's solver still runs"
-    subprocess.Popen(["sh", "-c", f"echo $$ >> {note}; exec sleep 45"], start_new_session=True)
+    subprocess.run(["sh", "-c", f"sleep 45 & echo $! >> {note}"], start_new_session=True)
     os.system(f"sleep 45 & echo $! >> {note}")
     os.system(f"echo $$ >> {note}; exec sleep 45")
 
@@ -39,6 +39,8 @@ def scripted(episode):
         with Path(note).open("a") as file:
             print(os.getpid(), file=file)
     if what == "exit":
+        os.system("sleep 600 &")  # which must not hide the worker's death
+    if what in ("exit", "die"):
         os._exit(1)
     if what == "hang":
         time.sleep(600)
