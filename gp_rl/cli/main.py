@@ -25,8 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(make_parser().parse_args(argv))
         with redirect_stdout(sys.stderr):  # GPyTorch loads KeOps if it can, which prints
             from gp_rl.cli.commands import COMMANDS  # loads torch
+            from gp_rl.runs.folder import RunFolder
 
         # As `python -m` does, so that MODULE may be a file in the working directory.
+        RunFolder(Path.cwd()).forbid_imports_if_run()
         sys.path.insert(0, str(Path.cwd()))
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -125,7 +125,8 @@ class CombinedForecast(Forecast):
     def noise_shift(self) -> float:
         if self.combine.linear:
             return 0.0
-        return float((self._paid_draws - self.draws).mean(0).median())
+        few = islice(self._combined_draws(np.random.default_rng(0)), DRAWS_AT_A_TIME)
+        return float((self._totals_of(few) - self.draws[:, :DRAWS_AT_A_TIME]).mean(0).median())
 
     def score(self, index: int, rng: np.random.Generator) -> Tensor:
         if self.combine.linear:

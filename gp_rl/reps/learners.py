@@ -76,9 +76,8 @@ class Learner(Agent):
             search, spec = _declared(search, self.env), self.env.spec
             self.sources = {"env": spec.id if spec else label(self.env.unwrapped)}
         if slot.source is not None:
-            self.sources["env_id"] = (
-                TASK_IDS.get(s, s) if isinstance(s := slot.source, str) else None
-            )
+            name = slot.source if isinstance(slot.source, str) else None
+            self.sources["env_id"] = name and TASK_IDS.get(name, name)
         self.sources |= entry_of("kernel", kernel)
         super().__init__(*slot.spaces, kernel, search)
         self.metrics: list[Metrics] = []

@@ -66,6 +66,10 @@ def described(result: Result) -> str:
 
 def checked_values(owner: str, steps: int, result: Any) -> np.ndarray:
     """`result` in float64, as a score of shape () or as rewards (steps,). One step has rewards."""
+    # A combine function's result comes here for every draw of every episode.
+    ready = type(result) is np.ndarray and result.dtype == float and result.shape == (steps,)
+    if ready and math.isfinite(result.sum()):
+        return result.copy()
     if (values := _read_values(owner, steps, result)) is None:
         raise NoScoreError(f"{owner} has the score None")
     if len(bad := np.flatnonzero(~np.isfinite(values))):

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,12 @@ class RunFolder:
             )
         forbid_imports_from(self.path)
         return config
+
+    def forbid_imports_if_run(self) -> None:
+        """As reading its config does, for a directory that may be anything."""
+        if self.stamp(METRICS):
+            with suppress(UserError):
+                self.config()
 
     def config_of(self, command: str) -> dict[str, Any]:
         """The config of a run that `gp-rl COMMAND` or its class wrote."""

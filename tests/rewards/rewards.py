@@ -30,7 +30,7 @@ def start_solvers(note):
     assert survivors(note) == [os.getpid()], "an earlier call's solver still runs"
     subprocess.run(["sh", "-c", f"sleep 45 & echo $! >> {note}"], start_new_session=True)
     os.system(f"sleep 45 & echo $! >> {note}")
-    os.system(f"echo $$ >> {note}; exec sleep 45")
+    os.system(f"echo $$ >> {note}; sleep 45; touch {note}.finished")
 
 
 def scripted(episode):

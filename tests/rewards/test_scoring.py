@@ -70,6 +70,7 @@ def test_a_time_out_ends_every_program_of_the_call_before_its_retry(tmp_path):
     (reason,) = outcomes(pay([f"solver {note}"], Scoring(1, timeout=2, retries=1)))
     assert reason.endswith("no result after 2 seconds")
     assert (len(note.read_text().split()), survivors(note)) == (8, [])
+    assert not note.with_suffix(".finished").exists()  # they were ended, not waited for
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

@@ -56,6 +56,11 @@ def test_nor_do_load_predict_and_export_which_need_no_module(sent):
     assert result.stdout == "1\n" and "is in a run folder" in result.stderr
 
 
+def test_nor_does_a_new_run_that_is_started_in_it(sent):
+    result = command(sent, GP_RL, "train", "task:Homing", "--payments-from", ".", "--out", "../new")
+    assert "is in a run folder" in result.stderr
+
+
 def test_nor_do_workers(sent):
     result = command(sent, GP_RL, "resume", ".", "--more", "1", "--workers", "1")
     assert "go on from a directory outside it" in result.stderr
