@@ -260,7 +260,7 @@ class Run(Controller):
         if "combine" in changes or (new_goal and not noted):
             self._check_combine(self._given["combine"], self.reward)
             self.intake.rehearse(self.ledger)
-            config = with_goal_ended(config, len(self.metrics))
+            config = with_goal_ended(config, len(self.metrics), same_name="combine" not in changes)
         config = {"spaces": self._slot.spaces.to_json()} | config | changes
         if config != self._config:
             folder.write_config(config)

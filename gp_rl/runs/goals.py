@@ -8,8 +8,12 @@ from gp_rl.runs.folder import Metrics
 EARLIER = "earlier_goals"  # in config.json: each one's `combine`, and `until` which iteration
 
 
-def with_goal_ended(config: dict[str, Any], iterations: int) -> dict[str, Any]:
-    ended = {"combine": config.get("combine"), "until": iterations}
+def with_goal_ended(
+    config: dict[str, Any], iterations: int, same_name: bool = False
+) -> dict[str, Any]:
+    """If the next goal has the `same_name`, as an edited function does, this one gets another."""
+    name = f"{config['combine']} until {iterations}" if same_name else config.get("combine")
+    ended = {"combine": name, "until": iterations}
     return config | {EARLIER: [*config.get(EARLIER, []), ended]}
 
 

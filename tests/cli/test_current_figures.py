@@ -80,6 +80,8 @@ def test_so_is_a_function_that_has_changed_under_its_old_name(tmp_path):
     assert new.best.estimate == pytest.approx(-old.estimate, abs=0.2)
     assert Trainer.load(tmp_path / "a").best == old
     assert new.resume().best == Trainer.load(tmp_path / "a").best != old
+    (lines,) = group_runs([tmp_path / "a"]).values()
+    assert len(lines) == 2
 
 
 def test_new_weights_that_come_while_the_run_waits_are_not_forgotten(tmp_path):
