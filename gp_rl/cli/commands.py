@@ -58,7 +58,9 @@ def resume(
     elif any(value is not None for value in given.values()):
         raise UserError("REPS takes the environment's own reward, and calls no function")
     else:
-        learner = _learner_of(config).load(run, None, kernel, True, device, moved)
+        learner = _learner_of(config).load(
+            run, kernel=kernel, resume=True, device=device, moved=moved
+        )
         _go_on_with_reps(learner, run, more)
 
 

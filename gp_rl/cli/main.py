@@ -27,8 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from gp_rl.cli.commands import COMMANDS  # loads torch
             from gp_rl.runs.folder import RunFolder
 
-        # As `python -m` does, so that MODULE may be a file in the working directory.
         RunFolder(Path.cwd()).forbid_imports_if_run()
+        # As `python -m` does, so that MODULE may be a file in the working directory.
         sys.path.insert(0, str(Path.cwd()))
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

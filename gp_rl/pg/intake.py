@@ -52,8 +52,6 @@ class Intake:
 
     def combines_otherwise(self, ledger: Ledger, basis: Basis) -> bool:
         """Whether results come to other totals now. A function can change and keep its name."""
-        if self.combiner.linear:
-            return False
         revisions = ledger.revisions()
         known = {i: t for i, t in basis.totals.items() if revisions.get(i) == basis.taken[i]}
         now = map(_total, self._read(ledger, list(known))[1].values())
@@ -62,18 +60,16 @@ class Intake:
 
     def rehearse(self, ledger: Ledger) -> None:
         """Raise if the results that stand cannot be combined."""
-        names = ledger.component_names()
-        for name in ledger.ids(DONE):
-            result = self.combiner.in_full(name, ledger.rewards(name), names)
+        for name, result in self._in_full(ledger, ledger.ids(DONE)).items():
             self.combiner.rehearse(name, result, ledger.steps(name))
 
     def usable(self, ledger: Ledger, proposal: Proposal) -> bool:
         """Whether the method has anything to learn from."""
         done = ledger.ids(DONE, proposal.iteration)
-        if self.remembers or not done:
+        if self.remembers or not (done and ledger.component_names()):
             return bool(self.taken or done)
-        told, results = self._read(ledger, done)
-        lacking = {i: self.combiner.missing(told[i]) for i in done if results[i] is None}
+        told = self._in_full(ledger, done)
+        lacking = {i: found for i, r in told.items() if (found := self.combiner.missing(r))}
         never = unmeasured(ledger, self.combiner) if lacking else []
         for name, found in lacking.items():
             message = f"episode {name} lacks {(never or found)[0]!r}, and only 'posterior' can do"
@@ -117,10 +113,13 @@ class Intake:
 
     def _read(self, ledger: Ledger, ids: list[str]) -> tuple[dict[str, Result], dict[str, Any]]:
         """Each result as it was told, and combined."""
-        names = ledger.component_names()
-        told = {i: self.combiner.in_full(i, ledger.rewards(i), names) for i in ids}
+        told = self._in_full(ledger, ids)
         told = {i: totals(r) if self.feedback == "episode" else r for i, r in told.items()}
         return told, {i: self.combiner.of_result(i, r, ledger.steps(i)) for i, r in told.items()}
+
+    def _in_full(self, ledger: Ledger, ids: list[str]) -> dict[str, Result]:
+        names = ledger.component_names()
+        return {i: self.combiner.in_full(i, ledger.rewards(i), names) for i in ids}
 
 
 def _total(combined: np.ndarray | None) -> float | None:

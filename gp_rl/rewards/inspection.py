@@ -80,9 +80,11 @@ def check_failing_components(
 
 def told_only_when_it_happens(ledger: Ledger, combiner: Combiner) -> str | None:
     """What to tell the user if a component has one value, and is missing from most results."""
+    if not ledger.component_names():
+        return None
     results = len(ledger.ids(DONE))
     for name, (count, low, high) in ledger.ranges().items():
-        if name and combiner.needs(name) and low == high != 0 and count < results / 2:
+        if combiner.needs(name) and low == high != 0 and count < results / 2:
             return (
                 f"do not rely on the estimate: {name!r} is {low:g} wherever it was told, so the "
                 f"{results - count} episodes that lack it are taken to have that too. If it did "
@@ -93,12 +95,13 @@ def told_only_when_it_happens(ledger: Ledger, combiner: Combiner) -> str | None:
 
 def lack_of_signal(ledger: Ledger, combiner: Combiner, least: int = FLAT_SCORES) -> str | None:
     """What to tell the user if there are at `least` so many scores, and all are the same."""
-    ranges = [found for name, found in ledger.ranges().items() if not name or combiner.needs(name)]
+    by_name = ledger.ranges()
+    ranges = [found for name, found in by_name.items() if not name or combiner.needs(name)]
     count = min((count for count, _, _ in ranges), default=0)
     # The same total may come from sums that round differently.
     if count < least or any(high - low > 1e-12 * abs(high) for _, low, high in ranges):
         return None
-    value = f"{ranges[0][1]:g}" if "" in ledger.ranges() else "the same"
+    value = f"{ranges[0][1]:g}" if "" in by_name else "the same"
     return (
         f"there is no signal: all {count} scores are {value}, so nothing can be learnt yet. Check "
         "that the reward depends on the episode. If success is rare, give credit for coming close"

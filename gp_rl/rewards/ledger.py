@@ -273,10 +273,8 @@ class Ledger(Database):
         count = "SELECT count(*) FROM events WHERE id = ? AND state = ?"
         reopened: list[str] = []
         with self.together():
-            left, closed = (
-                (budget or math.inf) - self.spent(),
-                self._column("SELECT id FROM closed"),
-            )
+            left = (budget or math.inf) - self.spent()
+            closed = self._column("SELECT id FROM closed")
             for name in episode_ids:
                 may = self.state(name) == FAILED and name not in closed and len(reopened) < left
                 if may and self._column(count, name, FAILED)[0] < chances:

@@ -147,10 +147,9 @@ class Scorer:
                 answer = answer._replace(failure=str(error))
             except UserError as error:
                 answer = answer._replace(mistake=str(error))
-            if answer.mistake and ledger.state(episode.id) != DONE:
-                ledger.fail(episode.id, f"{answer.mistake}: {answer.quoted}", final=True)
-            elif answer.failure and ledger.state(episode.id) != DONE:
-                ledger.fail(episode.id, answer.failure)
+            reason = f"{answer.mistake}: {answer.quoted}" if answer.mistake else answer.failure
+            if reason and ledger.state(episode.id) != DONE:
+                ledger.fail(episode.id, reason, final=bool(answer.mistake))
             ledger.note_call(episode.id, self._name, str(answer.text))
         return answer
 

@@ -132,8 +132,8 @@ def test_an_executor_and_a_study_stop_at_the_first_too():
     with ThreadPoolExecutor(1) as pool, pytest.raises(UserError, match=str(VALUE)):
         slider_trainer(scorer, executor=pool).learn(1)
     study = OfflineStudy(logged(), 8)
-    with pytest.raises(UserError, match=str(VALUE)):
-        study.score(scorer)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(UserError, match=str(VALUE)):
+        study.score(scorer, executor=pool)
     assert len(scorer.calls) == 2
     study.tell(int(scorer.calls[1]), VALUE)
     scorer.function = len
