@@ -23,12 +23,12 @@ from torch import Tensor
 
 import gp_rl
 from gp_rl.envs.rollout import roll_out
-from gp_rl.pg.acting import Actor
-from gp_rl.pg.batch import Batch, make_batch
-from gp_rl.pg.estimators import Payments
-from gp_rl.pg.losses import ALGORITHMS, Objective, policy_loss
-from gp_rl.pg.pacing import Allowance
-from gp_rl.pg.paper import Full
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.agent.batch import Batch, make_batch
+from gp_rl.pg.agent.losses import ALGORITHMS, Objective, policy_loss
+from gp_rl.pg.methods.base import Payments
+from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.pg.methods.paper import Full
 from gp_rl.quadrature import Rule
 
 TASKS = {"HalfCheetah-v4": 250, "Hopper-v4": 250}  # with their horizons

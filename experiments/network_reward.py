@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gp_rl.descent import Descent
-from gp_rl.gp.features import Standardiser
-from gp_rl.networks import mlp
-from gp_rl.pg.advantages import Critic, clock, estimate_advantages
-from gp_rl.pg.batch import Batch
-from gp_rl.pg.estimators import Backlog, Context, Estimator, Payments, plain_objective
-from gp_rl.pg.losses import Objective
+from gp_rl.gp.episode.features import Standardiser
+from gp_rl.nets.descent import Descent
+from gp_rl.nets.layers import mlp
+from gp_rl.pg.agent.advantages import Critic, clock, estimate_advantages
+from gp_rl.pg.agent.batch import Batch
+from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.pacing import Allowance, Pacer
+from gp_rl.pg.methods.base import Backlog, Context, Estimator, Payments, plain_objective
+from gp_rl.pg.methods.pacing import Allowance, Pacer
 from gp_rl.quadrature import Rule
 
 # The best of a search on episodes recorded with a tuning seed; see docs/results.md.

@@ -14,7 +14,7 @@ from speed_covariance import RANK, walks
 from timing import duration, print_table, seconds_of
 
 import gp_rl
-from gp_rl.gp.reward_model import RewardModel
+from gp_rl.reward_model.component import RewardModel
 
 Cost = tuple[float, float]  # seconds, and peak megabytes above those at the start
 

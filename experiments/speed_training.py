@@ -13,7 +13,7 @@ from timing import duration, in_turns, medians, print_table
 import gp_rl
 from gp_rl.envs.making import make_simulator
 from gp_rl.envs.rollout import roll_out
-from gp_rl.pg.agent import MINIBATCHES
+from gp_rl.pg.agent.update import MINIBATCHES
 from gp_rl.pg.config import Learning
 
 EPISODES, STEPS, TASK = 64, 1000, "HalfCheetah-v4"

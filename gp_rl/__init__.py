@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gp_rl.episodes import Episode as Episode
     from gp_rl.errors import UserError as UserError
-    from gp_rl.gp.acquisition import EpisodeModel as EpisodeModel
-    from gp_rl.gp.episode_gp import EpisodeGP as EpisodeGP
+    from gp_rl.gp.botorch_model import EpisodeModel as EpisodeModel
+    from gp_rl.gp.episode.model import EpisodeGP as EpisodeGP
     from gp_rl.gp.fitting import Assessment as Assessment
     from gp_rl.gp.fitting import assess as assess
     from gp_rl.gp.fitting import fit as fit
@@ -38,8 +38,8 @@ _HOMES = {
     "DeepKernel": "kernels",
     "EarlyStopping": "runs.callbacks",
     "Episode": "episodes",
-    "EpisodeGP": "gp.episode_gp",
-    "EpisodeModel": "gp.acquisition",
+    "EpisodeGP": "gp.episode.model",
+    "EpisodeModel": "gp.botorch_model",
     "GPPolicy": "reps.policy",
     "ImageFeatures": "kernels",
     "OfflineStudy": "offline.study",

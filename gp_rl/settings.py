@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Real
+from pkgutil import resolve_name
 from typing import Any
 
-from gp_rl.errors import UserError, whole_number
+from gp_rl.errors import UserError, blame, whole_number
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,16 @@ def refuse_unknown(settings: dict[str, Any], groups: tuple[Any, ...], command: s
     known = {entry.name for group in groups for entry in fields(group)}
     if unknown := sorted(settings.keys() - known):
         raise UserError(f"unknown setting {unknown[0]!r}; `gp-rl {command} --help` lists them")
+
+
+def function_of(what: str, source: Any) -> Callable[..., Any]:
+    """`source`, or the function that it names as MODULE:FUNCTION."""
+    function = source
+    if isinstance(source, str):
+        if ":" not in source:
+            raise UserError(f"the {what} must be named as MODULE:FUNCTION, not {source!r}")
+        with blame(f"cannot import the {what} {source!r}"):
+            function = resolve_name(source)
+    if not callable(function):
+        raise UserError(f"the {what} {source!r} is a {type(function).__name__}, not a function")
+    return function

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from gp_rl.compute.threads import one_blas_thread
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Episodes, Observations, concatenate, take
 from gp_rl.errors import UserError, blame
-from gp_rl.threads import one_blas_thread
 
 STEP_CAP = 10_000  # for an episode with no horizon: one that never ends would fill the memory
 LARGE_BATCH, LARGEST_BATCH = 2**26, 2**29  # numbers in its observations: 0.5 and 4 GB as float64

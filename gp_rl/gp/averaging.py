@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.episode_gp import EpisodeGP
-from gp_rl.gp.linear import Posterior, Slopes
-from gp_rl.gp.variances import FREEDOM, NOISE_FLOOR
+from gp_rl.gp.episode.model import EpisodeGP
+from gp_rl.gp.episode.priors import FREEDOM, NOISE_FLOOR
+from gp_rl.gp.episode.solver import Posterior, Slopes
 
 STEP_SIZE = 1.0
 PERSISTENCE = 0.85  # of the velocity, from one step to the next

@@ -11,9 +11,9 @@ from gpytorch.means import Mean
 from gpytorch.priors import LogNormalPrior
 from torch import Tensor, nn
 
+from gp_rl.compute.moments import unit
 from gp_rl.errors import UserError
 from gp_rl.gp.observations import Sums
-from gp_rl.gp.regressor import unit
 from gp_rl.kernels.outputs import on_log_scale
 
 FIRST_NOISE, NOISE_FLOOR = 0.05, 1e-7  # as shares of the values' variance

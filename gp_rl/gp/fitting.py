@@ -12,11 +12,11 @@ from linear_operator.utils.errors import NanError
 from torch import Tensor
 
 from gp_rl.errors import UserError, whole_number
-from gp_rl.gp.episode_gp import EpisodeGP
+from gp_rl.gp.episode.model import EpisodeGP
+from gp_rl.gp.noisy_kernel import log_prior
 from gp_rl.gp.observations import Inputs
 from gp_rl.gp.reward_gp import RewardGP
 from gp_rl.gp.safeguards import FitError, hold_in_supports, rolled_back_on_failure
-from gp_rl.gp.step_gp import log_prior
 from gp_rl.settings import FRACTION, POSITIVE
 
 

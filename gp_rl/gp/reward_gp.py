@@ -28,11 +28,11 @@ from gp_rl.gp.defaults import (
     step_moments,
 )
 from gp_rl.gp.exact import AddedTerm, ExactMultitaskNormal, ExactNormal
+from gp_rl.gp.noisy_kernel import in_float64
 from gp_rl.gp.observations import Inputs, Sums, by_component, observed_sums, sums_of
-from gp_rl.gp.step_gp import in_float64
 from gp_rl.kernels.inducing import choose_pivots, draw_candidates, whiten
 from gp_rl.kernels.outputs import coregionalised
-from gp_rl.networks import seeded
+from gp_rl.nets.layers import seeded
 from gp_rl.operators import episode_covariance
 from gp_rl.operators.packed import Packed, pack, singletons
 from gp_rl.settings import FRACTION

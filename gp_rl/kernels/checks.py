@@ -11,7 +11,7 @@ from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels.columns import Columns, KernelFactory, make_kernel
 from gp_rl.kernels.outputs import coregionalised_terms
 from gp_rl.kernels.pairwise import check_kind
-from gp_rl.networks import seeded
+from gp_rl.nets.layers import seeded
 
 POINTS = 48
 SPREADS = (1.0, 0.2, 3.0)  # of the random points; a fault may show at one distance only

@@ -9,7 +9,7 @@ from gpytorch.kernels import Kernel
 from torch.nn import Module
 
 from gp_rl.errors import UserError, blame
-from gp_rl.naming import function_of
+from gp_rl.settings import function_of
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from gpytorch.kernels import Kernel, RBFKernel, ScaleKernel
 from torch import Tensor, nn
 
 from gp_rl.errors import UserError, whole_number
-from gp_rl.networks import mlp
+from gp_rl.nets.layers import mlp
 
 FEATURES = 10
 MAX_WIDTH = 256  # the paper's D × D layers would not fit in memory for images

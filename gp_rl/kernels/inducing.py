@@ -6,8 +6,8 @@ from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 from torch import Tensor
 
+from gp_rl.compute.threads import one_blas_thread
 from gp_rl.kernels.frozen import FrozenKernel
-from gp_rl.threads import one_blas_thread
 
 CANDIDATES_PER_POINT = 4
 

@@ -14,17 +14,16 @@ from torch import Tensor
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, whole_number
-from gp_rl.gp.components import Model, model_for
-from gp_rl.gp.forecast import INTERVAL, Forecast
-from gp_rl.gp.parts import in_groups
-from gp_rl.gp.reward_model import Recipe
+from gp_rl.gp.episode.design import in_groups
 from gp_rl.kernels import KernelFactory
-from gp_rl.naming import function_of, has_label, mismatch
-from gp_rl.networks import seeded
+from gp_rl.nets.layers import seeded
 from gp_rl.offline.logs import Log
 from gp_rl.pg.cautions import no_estimate
 from gp_rl.pg.config import Surrogate
 from gp_rl.quadrature.variance import reduce_variance
+from gp_rl.reward_model.component import Recipe
+from gp_rl.reward_model.forecast import INTERVAL, Forecast
+from gp_rl.reward_model.model import Model, model_for
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner
 from gp_rl.rewards.config import Scoring
@@ -36,11 +35,12 @@ from gp_rl.rewards.inspection import (
     told_only_when_it_happens,
     unmeasured,
 )
+from gp_rl.rewards.labels import has_label, mismatch
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.files import partial_of, put_in_place
 from gp_rl.runs.folder import PathLike
-from gp_rl.settings import refuse_unknown
+from gp_rl.settings import function_of, refuse_unknown
 
 ROUND, ROUND_GROWTH = 4, 0.25  # a round asks for this many, or this share of those so far
 REFERENCE_EPISODES = 256

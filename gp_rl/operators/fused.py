@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from gp_rl.compute.devices import gpu_fast_paths
 from gp_rl.kernels.pairwise import Pairwise
 from gp_rl.kernels.stationary import Stationary
 from gp_rl.operators.packed import Packed
 from gp_rl.operators.tiles import tiled_sum
-from gp_rl.unverified import gpu_fast_paths
 
 FEWEST_PAIRS = 2**21  # below this, tiles take a few milliseconds and need no compiling
 CPU_WIDTH, GPU_WIDTH = 128, 32  # columns; beyond, a matrix product is the better way

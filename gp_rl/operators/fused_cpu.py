@@ -14,10 +14,10 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from torch import Tensor
 
-from gp_rl.compiled import compiled
+from gp_rl.compute.compiled import compiled
+from gp_rl.compute.threads import in_parallel
 from gp_rl.kernels.stationary import Stationary
 from gp_rl.operators.packed import Packed
-from gp_rl.threads import in_parallel
 
 BLOCK = 256  # left steps, which stay in the L1 cache
 GROUP = 5  # columns in one pass over a block

@@ -8,16 +8,16 @@ from gp_rl.envs.simulators import Simulator
 from gp_rl.envs.slot import EnvSlot
 from gp_rl.episodes import Episodes, Observations
 from gp_rl.errors import UserError
-from gp_rl.naming import function_of
-from gp_rl.pg.acting import Actor
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.config import Plan
-from gp_rl.pg.policy import Policy
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
 from gp_rl.runs.export import export_policy
 from gp_rl.runs.folder import Metrics, PathLike
 from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.settings import function_of
 
 
 class Controller:

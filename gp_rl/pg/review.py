@@ -9,11 +9,11 @@ import torch
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError
 from gp_rl.pg.cautions import cautions, no_estimate
-from gp_rl.pg.intake import Basis, Intake
-from gp_rl.pg.posterior import NEW_SHARE, PosteriorReward
+from gp_rl.pg.checkpoint import CHECKPOINT
+from gp_rl.pg.methods.best_policy import Best
+from gp_rl.pg.methods.posterior import NEW_SHARE, PosteriorReward
+from gp_rl.pg.payments import Basis, Intake
 from gp_rl.pg.run import Run
-from gp_rl.pg.storage import CHECKPOINT
-from gp_rl.pg.trust import Best
 from gp_rl.rewards.combining import Combiner, weights_in
 from gp_rl.rewards.inspection import unmeasured
 from gp_rl.runs.folder import LEDGER, Metrics

@@ -12,36 +12,36 @@ from typing import Any, Self
 
 import torch
 
-from gp_rl.devices import resolve_device
+from gp_rl.compute.devices import resolve_device
 from gp_rl.envs.making import EnvSource, make_simulator
 from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError, look_up
 from gp_rl.kernels import KernelFactory
-from gp_rl.naming import function_of
-from gp_rl.networks import seeded
-from gp_rl.pg import sources
-from gp_rl.pg.agent import Agent
+from gp_rl.nets.layers import seeded
+from gp_rl.pg.agent.losses import ALGORITHMS
+from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.update import Agent
+from gp_rl.pg.checkpoint import CHECKPOINT, Proposal, Store
 from gp_rl.pg.config import Plan, configure
 from gp_rl.pg.controller import Controller
-from gp_rl.pg.estimators import Context, Estimator
-from gp_rl.pg.intake import Basis, Intake, inherit
-from gp_rl.pg.losses import ALGORITHMS
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.policy import Policy
+from gp_rl.pg.methods.base import Context, Estimator
+from gp_rl.pg.payments import Basis, Intake, inherit
 from gp_rl.pg.setup import paid_per_iteration, refusal_of_scores
-from gp_rl.pg.storage import CHECKPOINT, Proposal, Store
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination, Combiner, weights_in
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
+from gp_rl.runs import user_code as sources
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.folder import BEST_POLICY, POLICY, Metrics, PathLike, RunFolder
 from gp_rl.runs.goals import EARLIER, logged_with_other_weights, with_goal_ended
 from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.settings import function_of
 
 EXTERNAL = "external"
 

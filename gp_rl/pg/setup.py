@@ -5,8 +5,8 @@ import warnings
 
 from gp_rl.errors import UserError
 from gp_rl.pg.config import AUTO, PAID, Plan
-from gp_rl.pg.estimators import Estimator
-from gp_rl.pg.pacing import Allowance
+from gp_rl.pg.methods.base import Estimator
+from gp_rl.pg.methods.pacing import Allowance
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:

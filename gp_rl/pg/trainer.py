@@ -13,14 +13,14 @@ import torch
 from gp_rl.envs.rollout import roll_out
 from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, whole_number
-from gp_rl.pg.acting import Actor
-from gp_rl.pg.batch import flat_observations, make_batch
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.agent.batch import flat_observations, make_batch
+from gp_rl.pg.checkpoint import Proposal
 from gp_rl.pg.config import AUTO
 from gp_rl.pg.requests import episode_id
 from gp_rl.pg.review import Reviewed
 from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.setup import allowance
-from gp_rl.pg.storage import Proposal
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.inspection import (
     check_failing_components,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from gp_rl.compiled import compiled
+from gp_rl.compute.compiled import compiled
 from gp_rl.errors import UserError
 
 # Relative to the largest variance. Loose enough for a matrix that was computed in float32.

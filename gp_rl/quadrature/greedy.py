@@ -6,7 +6,7 @@ number. A pivoted Cholesky factor of A gives every candidate's exact gain in tha
 
 import numpy as np
 
-from gp_rl.compiled import compiled
+from gp_rl.compute.compiled import compiled
 from gp_rl.quadrature.centring import Centred
 
 NEGLIGIBLE = 1e-12

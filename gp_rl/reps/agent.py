@@ -9,22 +9,22 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from gp_rl.compute.threads import one_thread
 from gp_rl.envs.spaces import ContinuousActions, ObservationEncoder
 from gp_rl.episodes import Observations
 from gp_rl.errors import LARGEST, UserError
-from gp_rl.gp.weighted import State
 from gp_rl.kernels import Columns, KernelFactory
-from gp_rl.networks import seeded
+from gp_rl.nets.layers import seeded
 from gp_rl.reps.config import RANDOM_ROLLOUTS, WINDOW_ROLLOUTS, Search
 from gp_rl.reps.fitting import fit
 from gp_rl.reps.inputs import MAX_EXACT, finite
 from gp_rl.reps.kernels import TrainableKernel
 from gp_rl.reps.memory import Memory, Samples
+from gp_rl.reps.regression import State
 from gp_rl.reps.solution import Kernels, Solution
 from gp_rl.reps.storage import join, restore_solution, section, solution_state
 from gp_rl.rewards.results import as_floats
 from gp_rl.seeds import Stream, derive_seeds
-from gp_rl.threads import one_thread
 
 FIRST_FIT_STEPS = 60  # however short the random roll-outs are
 MAX_MEMORY_VALUES = 2**26  # observations, and as many next ones: 1 GB

@@ -7,8 +7,8 @@ import numpy as np
 from gpytorch.kernels import Kernel
 from numpy.typing import ArrayLike
 
-from gp_rl.gp.weighted import Regression
 from gp_rl.reps.inputs import Inducing, finite, regress, updatable
+from gp_rl.reps.regression import Regression
 from gp_rl.settings import POSITIVE
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression, likeliest_noise
 from gp_rl.kernels.inducing import Basis, spread_points
 from gp_rl.reps.config import MODEL_RIDGE, VALUE_RIDGE, Search
 from gp_rl.reps.dual import solve_dual
@@ -10,6 +9,7 @@ from gp_rl.reps.embedding import ConditionalEmbedding
 from gp_rl.reps.kernels import TrainableKernel
 from gp_rl.reps.memory import Samples
 from gp_rl.reps.policy import GPPolicy
+from gp_rl.reps.regression import ExactRegression, InducingRegression, Regression, likeliest_noise
 from gp_rl.reps.solution import Bellman, Kernels, Solution, Weighting
 from gp_rl.reps.units import Units, model_inputs
 

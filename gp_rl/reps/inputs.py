@@ -7,9 +7,9 @@ from gpytorch.kernels import Kernel
 from numpy.typing import ArrayLike
 
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError, whole_number
-from gp_rl.gp.weighted import ExactRegression, InducingRegression, Regression
 from gp_rl.kernels.frozen import FrozenKernel
 from gp_rl.kernels.inducing import Basis, spread_points
+from gp_rl.reps.regression import ExactRegression, InducingRegression, Regression
 
 MAX_EXACT = 10_000  # samples or inducing points; their matrix takes 800 MB
 CANDIDATES = 2000

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 
-from gp_rl.descent import Descent
+from gp_rl.gp.noisy_kernel import StepGP, checked_gp
 from gp_rl.gp.safeguards import hold_in_supports, optional_fit
-from gp_rl.gp.step_gp import StepGP, checked_gp
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
+from gp_rl.nets.descent import Descent
 from gp_rl.reps.config import Search
 
 MINIBATCH = 128

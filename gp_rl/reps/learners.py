@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
-from gp_rl.devices import resolve_device
+from gp_rl.compute.devices import resolve_device
 from gp_rl.envs import TASK_IDS
 from gp_rl.envs.making import EnvSource, make_env, with_spaces
 from gp_rl.envs.rollout import check_cap
@@ -21,13 +21,13 @@ from gp_rl.envs.simulators import SeparateEnvs, reset_env, step_env
 from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.kernels import KernelFactory
-from gp_rl.naming import entry_of, has_label, label, mismatch
 from gp_rl.reps.agent import Agent
 from gp_rl.reps.config import RANDOM_ROLLOUTS, Search, migrated
 from gp_rl.reps.export import PolicyMean
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
+from gp_rl.rewards.labels import entry_of, has_label, label, mismatch
 from gp_rl.rewards.results import as_floats
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.callbacks import Callback, asks_to_stop

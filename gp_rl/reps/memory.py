@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gp_rl.gp.weighted import State
+from gp_rl.reps.regression import State
 
 
 class Samples(NamedTuple):

@@ -8,9 +8,9 @@ from gpytorch.kernels import Kernel
 from numpy.typing import ArrayLike
 
 from gp_rl.errors import UserError
-from gp_rl.gp.weighted import Regression
 from gp_rl.reps.config import Search
 from gp_rl.reps.inputs import Inducing, finite, regress, updatable
+from gp_rl.reps.regression import Regression
 from gp_rl.settings import NON_NEGATIVE, POSITIVE
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gp_rl.gp.weighted import Regression
 from gp_rl.kernels.inducing import Basis
 from gp_rl.reps.embedding import ConditionalEmbedding
 from gp_rl.reps.inputs import updatable
 from gp_rl.reps.kernels import TrainableKernel
 from gp_rl.reps.memory import Samples
 from gp_rl.reps.policy import GPPolicy
+from gp_rl.reps.regression import Regression
 from gp_rl.reps.units import Units, model_inputs
 
 

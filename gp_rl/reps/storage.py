@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gp_rl.gp.weighted import State, restore_regression
 from gp_rl.kernels.inducing import Basis
 from gp_rl.reps.config import Search
 from gp_rl.reps.embedding import ConditionalEmbedding
 from gp_rl.reps.policy import GPPolicy
+from gp_rl.reps.regression import State, restore_regression
 from gp_rl.reps.solution import Bellman, Kernels, Solution, Weighting
 from gp_rl.reps.units import Units
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from gp_rl.episodes import Result
 from gp_rl.errors import UserError, blame
-from gp_rl.naming import function_of
 from gp_rl.rewards.results import checked_name, checked_values
-from gp_rl.settings import REAL
+from gp_rl.settings import REAL, function_of
 
 Combination = Mapping[str, float] | Callable[[dict[str, Any]], Any] | str
 

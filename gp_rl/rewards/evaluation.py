@@ -9,11 +9,11 @@ from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, whole_number
-from gp_rl.naming import function_of
 from gp_rl.rewards.calling import Answer, RewardFunction, call_reward
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.results import checked_result
 from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.settings import function_of
 
 ENVIRONMENT = "environment"  # as a reward: the environment's own
 

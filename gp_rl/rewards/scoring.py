@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError
-from gp_rl.naming import label
 from gp_rl.rewards.calling import Answer, RewardFunction, failure_of
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.dispatch import Dispatcher
 from gp_rl.rewards.inspection import Inspector
+from gp_rl.rewards.labels import label
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.results import NoScoreError
 from gp_rl.rewards.workers import NotCalledError

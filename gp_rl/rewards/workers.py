@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gp_rl.errors import UserError, blame, require
-from gp_rl.imports import check_working_directory
+from gp_rl.rewards.import_guard import check_working_directory
 from gp_rl.rewards.processes import PATIENCE, Identity, end_tree, lead_own_session
 
 

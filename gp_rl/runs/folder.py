@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from gp_rl.errors import UserError
-from gp_rl.imports import forbid_imports_from
+from gp_rl.rewards.import_guard import forbid_imports_from
 from gp_rl.runs.files import partial_of, put_in_place, to_disk, write_partial, write_whole
 
 FORMAT_VERSION = 1

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from gp_rl.gp.components import ComponentModel
-from gp_rl.gp.parts import smooth_kernel
-from gp_rl.gp.reward_model import Recipe
+from gp_rl.gp.episode.design import smooth_kernel
+from gp_rl.reward_model.component import Recipe
+from gp_rl.reward_model.model import ComponentModel
 from gp_rl.rewards.combining import Combiner
 from tests.gp.walks import COLUMNS, after, walks
 

@@ -8,8 +8,8 @@ from scipy.stats import multivariate_normal
 
 from gp_rl import DeepKernel, EpisodeGP, UserError
 from gp_rl.gp.averaging import average, coordinates, slopes
-from gp_rl.gp.features import KernelFeatures
-from gp_rl.gp.variances import FREEDOM, NOISE_FLOOR
+from gp_rl.gp.episode.features import KernelFeatures
+from gp_rl.gp.episode.priors import FREEDOM, NOISE_FLOOR
 from tests.gp.walks import COLUMNS, after, walks
 from tests.toys import Cauchy
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from gp_rl import Columns, EpisodeGP
-from gp_rl.gp.parts import PARTS
-from gp_rl.gp.reward_model import RewardModel
+from gp_rl.gp.episode.design import PARTS
 from gp_rl.gp.scores import standardise
-from gp_rl.gp.support import NEW_GROUND, Support
+from gp_rl.reward_model.component import RewardModel
+from gp_rl.reward_model.scored_region import NEW_GROUND, Support
 from tests.gp.walks import COLUMNS, after, walks
 
 SCORES = {
@@ -55,7 +55,7 @@ def test_the_reward_of_each_step_is_recovered_from_sums_alone():
 
 @pytest.mark.parametrize("minor", [0.0, 0.3, 2.0])
 def test_the_steps_credit_adds_up_to_the_score_whatever_the_weights(minor, monkeypatch):
-    monkeypatch.setattr("gp_rl.gp.parts.MINOR_SHARE", minor)
+    monkeypatch.setattr("gp_rl.gp.episode.design.MINOR_SHARE", minor)
     episodes = walks(12)
     for episode in episodes:
         episode[0, :2] = 0  # one start, so that g(s₀) is part of the constant

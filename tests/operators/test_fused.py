@@ -9,7 +9,7 @@ import torch
 from gpytorch.kernels import MaternKernel, RBFKernel
 
 from gp_rl import DeepKernel, episode_covariance
-from gp_rl.unverified import SWITCH
+from gp_rl.compute.devices import SWITCH
 from tests.conftest import NO_GPU
 from tests.operators.fused_cases import CASES, GPU_CASES, check
 from tests.operators.reference import centred_error, dense

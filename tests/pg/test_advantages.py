@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from gp_rl.pg.advantages import advantages_and_targets, loss_weights, reward_weights
-from gp_rl.pg.batch import Batch
+from gp_rl.pg.agent.advantages import advantages_and_targets, loss_weights, reward_weights
+from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.config import Learning
 
 

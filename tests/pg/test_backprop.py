@@ -9,10 +9,9 @@ import torch
 from gymnasium import spaces
 
 from gp_rl import BatchREPS, Trainer
-from gp_rl.devices import resolve_device
-from gp_rl.pg.acting import Actor
-from gp_rl.pg.losses import ALGORITHMS, Objective, policy_loss
-from gp_rl.unverified import SWITCH
+from gp_rl.compute.devices import SWITCH, resolve_device
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.agent.losses import ALGORITHMS, Objective, policy_loss
 from tests.conftest import NO_GPU
 from tests.toys import AnySpaces, Homing, parameters, small_trainer
 
@@ -41,7 +40,7 @@ def test_the_quick_update_is_the_plain_one(space, shape, algo, device, monkeypat
     results = []
     for quick in (True, False):
         monkeypatch.setenv(SWITCH, str(int(quick)))
-        monkeypatch.setattr("gp_rl.descent.BY_HAND_WORK", 2**25 * quick)
+        monkeypatch.setattr("gp_rl.nets.descent.BY_HAND_WORK", 2**25 * quick)
         agent = deepcopy(trainer.agent)
         losses = agent.update(objective, 0.5, np.random.default_rng(0))
         states = (d.snapshot() for d in (agent.policy_descent, agent.critic_descent))

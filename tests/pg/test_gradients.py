@@ -3,9 +3,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from gp_rl.pg.advantages import reward_weights
-from gp_rl.pg.gradients import sketched_scores
-from gp_rl.pg.pacing import Allowance
+from gp_rl.pg.agent.advantages import reward_weights
+from gp_rl.pg.agent.gradients import sketched_scores
+from gp_rl.pg.methods.pacing import Allowance
 from tests.toys import AnySpaces, Homing, parameters, small_trainer
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gp_rl.pg.pacing import Allowance, Pacer
+from gp_rl.pg.methods.pacing import Allowance, Pacer
 
 
 def payments(budget, doubts, alarms=()):

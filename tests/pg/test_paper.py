@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from gp_rl import Rule
-from gp_rl.pg.estimators import Payments
-from gp_rl.pg.losses import ALGORITHMS, policy_loss
-from gp_rl.pg.pacing import Allowance
+from gp_rl.pg.agent.losses import ALGORITHMS, policy_loss
+from gp_rl.pg.methods.base import Payments
+from gp_rl.pg.methods.pacing import Allowance
 from tests.toys import Cauchy, homing_reward, small_trainer
 
 QUADRATURE = ["kq-return", "kq-reward"]
@@ -201,7 +201,7 @@ def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
 
 @pytest.mark.parametrize(("rank", "exact"), [(8, False), (0, True)])
 def test_large_batches_take_the_low_rank_covariance(rank, exact, monkeypatch):
-    monkeypatch.setattr("gp_rl.pg.chooser.EXACT_STEPS", 50)
+    monkeypatch.setattr("gp_rl.pg.methods.chooser.EXACT_STEPS", 50)
     kernel = Cauchy()
     trainer = small_trainer(method="kq-reward", kernel=lambda _: kernel, rank=rank, episodes=40)
     trainer.ask()

@@ -10,8 +10,8 @@ import torch
 from gymnasium import spaces
 
 from gp_rl import Trainer, UserError
-from gp_rl.pg.estimators import Backlog
-from gp_rl.pg.pacing import Allowance
+from gp_rl.pg.methods.base import Backlog
+from gp_rl.pg.methods.pacing import Allowance
 from tests.toys import AnySpaces, Homing, homing_reward, parameters, small_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed")

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from gp_rl.pg.policy import Categoricals, Gaussian, Scaler
+from gp_rl.pg.agent.policy import Categoricals, Gaussian, Scaler
 
 
 @pytest.mark.parametrize("tanh_mean", [False, True])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gp_rl import Trainer, UserError
-from gp_rl.pg.advantages import clock
+from gp_rl.pg.agent.advantages import clock
 from tests.toys import Cliff, Counting, Homing, homing_reward, parameters, small_trainer
 
 SCORES = {
@@ -64,7 +64,7 @@ def test_after_the_budget_it_improves_but_stays_off_unscored_ground(seed):
 
 
 def test_without_the_penalty_it_would_fall_off_the_cliff(monkeypatch):
-    monkeypatch.setattr("gp_rl.pg.posterior.PENALTY", 0)
+    monkeypatch.setattr("gp_rl.pg.methods.posterior.PENALTY", 0)
     last = on_the_cliff(budget=12, paid=6).metrics[-1]
     assert last["true_return"] < 0 < 40 < last["estimated_return"]
 

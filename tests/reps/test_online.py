@@ -10,9 +10,9 @@ import pytest
 
 from gp_rl import BatchREPS, OnlineREPS, UserError
 from gp_rl.envs.control import Toy
-from gp_rl.gp.weighted import InducingRegression
 from gp_rl.reps.fitting import bellman_for, discounted_returns
 from gp_rl.reps.memory import Samples
+from gp_rl.reps.regression import InducingRegression
 from gp_rl.reps.solution import Solution
 from gp_rl.reps.units import model_inputs
 from tests.reps.loops import assert_same, drive, snapshot

@@ -164,7 +164,7 @@ def test_payments_come_from_a_ledgers_file_too(source, tmp_path):
 
 
 LOOP = """
-from gp_rl.compiled import compiled
+from gp_rl.compute.compiled import compiled
 
 @compiled
 def double(x):

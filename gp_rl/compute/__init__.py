@@ -1,0 +1,1 @@
+"""Devices, threads, compiled loops and CUDA graphs."""

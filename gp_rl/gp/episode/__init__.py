@@ -1,0 +1,1 @@
+"""`EpisodeGP`: its terms, features, priors and solver."""

@@ -1,0 +1,1 @@
+"""Small networks, their descent, and its NumPy fast path."""

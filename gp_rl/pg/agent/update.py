@@ -1,0 +1,56 @@
+"""A policy and its critic, and one update of both."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gp_rl.compute.threads import in_parallel, one_blas_thread
+from gp_rl.nets.descent import Descent
+from gp_rl.nets.layers import ACTIVATIONS, minibatches
+from gp_rl.nets.regressor import Regressor
+from gp_rl.pg.agent.losses import Algorithm, Objective, policy_loss
+from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.config import Learning
+
+MINIBATCHES = 32
+SMALLEST_MINIBATCH = 64
+
+
+class Agent:
+    def __init__(self, policy: Policy, algorithm: Algorithm, config: Learning, clocks: int) -> None:
+        self.policy, self.algorithm, self.config = policy, algorithm, config
+        self.critic = Regressor(
+            policy.encoder.size + clocks,
+            config.hidden,
+            ACTIVATIONS[config.activation],
+            config.scale_targets,
+        ).to(policy.device)
+        self.policy_descent = Descent(policy, config.policy_rate, config.max_gradient_norm)
+        self.critic_descent = Descent(self.critic, config.critic_rate, config.max_gradient_norm)
+
+    def update(
+        self, objective: Objective, progress: float, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """`progress` runs from 0 to 1 over the planned iterations, and lowers the rates."""
+        config, device, steps = self.config, self.policy.device, len(objective.states)
+        size = config.minibatch_size or max(math.ceil(steps / MINIBATCHES), SMALLEST_MINIBATCH)
+        policy_size = size if self.algorithm.minibatches else steps
+        rate_factor = 1 - progress * (1 - config.final_rate)
+        parts = (
+            list(minibatches(steps, policy_size, config.policy_epochs, rng, device)),
+            list(minibatches(steps, size, config.critic_epochs, rng, device)),
+        )
+        values = objective.value_inputs, objective.value_targets, objective.value_weights
+        losses = (
+            policy_loss(self.policy, objective, self.algorithm, config),
+            self.critic.prepare_fit(*values),
+        )
+        descents = self.policy_descent, self.critic_descent
+        jobs = [partial(descents[i].run, losses[i], parts[i], rate_factor) for i in (0, 1)]
+        if all(map(Descent.works_by_hand, descents, parts)):
+            with one_blas_thread():  # here too, or the first to end would lift the other's limit
+                results = in_parallel(jobs)
+        else:
+            results = [job() for job in jobs]
+        return dict(zip(("policy_loss", "critic_loss"), results, strict=True))

@@ -1,0 +1,1 @@
+"""`RewardModel`: the ledger in; predictions, step rewards and whom to pay out."""

@@ -1,0 +1,160 @@
+"""What a reward model says of some episodes: their scores, and each step's share in them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_rl.gp.averaging import Belief
+from gp_rl.gp.episode.design import Parts
+from gp_rl.gp.episode.priors import FREEDOM
+from gp_rl.gp.scores import Scores
+
+INTERVAL = (0.05, 0.95)
+DRAWS_AT_A_TIME = 64
+
+
+class Forecast(ABC):
+    """A belief about N episodes' scores, in the standard unit unless a method says not."""
+
+    episodes: Sequence[Tensor]
+    design: Any  # their features, from which the model can make it again
+    belief: Any  # the model's, until that changes
+    scores: Scores
+    whole = True  # false if it omits a component that counts, for want of any value
+
+    @property
+    @abstractmethod
+    def mean(self) -> Tensor:
+        """(N,)."""
+
+    @property
+    @abstractmethod
+    def draws(self) -> Tensor:
+        """(N, k)."""
+
+    @property
+    @abstractmethod
+    def noise(self) -> Tensor:
+        """(N, k): the squared scale of the noise, for each draw."""
+
+    @abstractmethod
+    def step_rewards(self) -> Tensor:
+        """(S,): the posterior mean, shared out among the steps, up to a constant an episode."""
+
+    @abstractmethod
+    def step_draws(self) -> Iterator[Tensor]:
+        """The same for the draws, a few columns (S, j) at a time."""
+
+    @cached_property
+    def noise_shift(self) -> float:
+        """What noise adds to the mean score, if that is not linear in it."""
+        return 0.0
+
+    @cached_property
+    def root(self) -> Tensor:
+        """(N, k), of the covariance."""
+        return (self.draws - self.mean[:, None]) / self.draws.shape[1] ** 0.5
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return torch.tensor(list(map(len, self.episodes)), device=self.episodes[0].device)
+
+    def per_step(self, values: Tensor) -> Tensor:
+        return values.repeat_interleave(self.lengths, 0)
+
+    def totals(self, rewards: Tensor) -> Tensor:
+        return torch.segment_reduce(rewards, "sum", lengths=self.lengths)
+
+    def adding_up(self, rewards: Tensor, scores: Tensor) -> Tensor:
+        """`rewards` (S, k) in the user's unit, shifted evenly to add up to `scores` (N, k)."""
+        centre, scale = self.scores.centre, self.scores.scale
+        missing = centre + scale * (scores - self.totals(rewards))
+        return scale * rewards + self.per_step(missing / self.lengths[:, None])
+
+    def in_user_unit(self, values: Tensor) -> list[float]:
+        return (self.scores.centre + self.scores.scale * values).tolist()
+
+    def score(self, index: int, rng: np.random.Generator) -> Tensor:
+        """The prediction of what paying will show, and the ends of its 90% interval."""
+        draws, noise = self.draws[index], self.noise[index]
+        draws = draws + noise.sqrt() * noise.new_tensor(rng.standard_t(FREEDOM, (8, len(draws))))
+        return torch.cat([self.mean[index, None], draws.quantile(draws.new_tensor(INTERVAL))])
+
+    def expected_score(self, rng: np.random.Generator) -> Tensor:
+        """The same for the mean score of the policy that made the episodes."""
+        draws = self.draws
+        # What the model calls noise may be a bias of this policy's episodes, so half of it stays.
+        variance = draws.var(0, correction=0) / max(len(draws) - 1, 1) + self.noise.mean(0) / 4
+        errors = draws.new_tensor(rng.standard_normal((8, len(variance))))
+        draws = draws.mean(0) + variance.sqrt() * errors
+        ends = draws.quantile(draws.new_tensor(INTERVAL))
+        return torch.cat([self.mean.mean()[None], ends]) + self.noise_shift
+
+
+@dataclass(frozen=True, eq=False)
+class SingleForecast(Forecast):
+    """Of one reward. It may also depend linearly on the rewards that `linked` forecast."""
+
+    episodes: Sequence[Tensor]
+    parts: Parts
+    design: Tensor
+    belief: Belief
+    scores: Scores
+    linked: Sequence["SingleForecast"] = ()
+
+    def _split(self, weights: Tensor) -> list[Tensor]:
+        """The weights of the features, and then those of each link."""
+        return list(weights.split([self.design.shape[1], *[1] * len(self.linked)]))
+
+    @cached_property
+    def mean(self) -> Tensor:
+        own, *links = self._split(self.belief.mean)
+        return sum((w * f.mean for w, f in zip(links, self.linked, strict=True)), self.design @ own)
+
+    @cached_property
+    def draws(self) -> Tensor:
+        own, *links = self._split(self.belief.draws)
+        pairs = zip(links, self.linked, strict=True)
+        return sum((weight * other.draws for weight, other in pairs), self.design @ own)
+
+    @cached_property
+    def noise(self) -> Tensor:
+        return self.belief.noise(self.lengths.double())
+
+    def noisy_draws(self, rng: np.random.Generator) -> Tensor:
+        """(N, k): `draws`, each with a draw of the noise."""
+        errors = self.noise.new_tensor(rng.standard_t(FREEDOM, self.noise.shape))
+        return self.draws + self.noise.sqrt() * errors
+
+    def _credit(self, weights: Tensor, of_linked: list[Tensor]) -> Tensor:
+        own, *links = self._split(weights)
+        pairs = zip(links, of_linked, strict=True)
+        return sum(
+            (weight * x for weight, x in pairs), self.parts.credit(self.episodes, own, self.design)
+        )
+
+    @cached_property
+    def _mean_rewards(self) -> Tensor:
+        return self._credit(self.belief.mean[:, None], [f._mean_rewards for f in self.linked])
+
+    def step_rewards(self) -> Tensor:
+        return self._mean_rewards[:, 0]
+
+    def step_draws(self) -> Iterator[Tensor]:
+        return (drawn[-1] for drawn in self.chain_draws())
+
+    def chain_draws(self) -> Iterator[list[Tensor]]:
+        """`step_draws` of all the linked forecasts, each linked to those before, and this one's."""
+        for start in range(0, self.belief.draws.shape[1], DRAWS_AT_A_TIME):
+            drawn: list[Tensor] = []
+            for one in (*self.linked, self):
+                drawn.append(
+                    one._credit(one.belief.draws[:, start : start + DRAWS_AT_A_TIME], drawn)
+                )
+            yield drawn

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+from gp_rl.gp.episode.features import InputFeatures
+
+
+@pytest.mark.parametrize(("curved", "harmonics"), [(3, 12), (5, 5), (1, 1)])
+def test_the_compiled_sums_and_products_are_those_of_the_features(curved, harmonics, monkeypatch):
+    monkeypatch.setattr("gp_rl.gp.episode.features.COMPILED_VALUES", 0)
+    inputs, lengths = 2 * torch.randn(900, 5), [1, 600, 299]
+    features = InputFeatures(inputs, curved, harmonics)
+    values, weights = features.at(inputs), torch.randn(len(features.scales), 2).double()
+    monkeypatch.setattr(features, "_unscaled", None)
+    sums = torch.stack([part.sum(0) for part in values.split(lengths)])
+    torch.testing.assert_close(features.sums(inputs, lengths), sums, rtol=1e-5, atol=2e-4)
+    torch.testing.assert_close(
+        features.dot(inputs, weights), values @ weights, rtol=1e-5, atol=1e-4
+    )
