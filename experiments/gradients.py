@@ -26,10 +26,11 @@ from gp_rl.envs.rollout import roll_out
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch, make_batch
 from gp_rl.pg.agent.losses import ALGORITHMS, Objective, policy_loss
-from gp_rl.pg.methods.base import Payments
+from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.methods.paper import Full
 from gp_rl.quadrature import Rule
+from gp_rl.rewards.reading import Scored
 
 TASKS = {"HalfCheetah-v4": 250, "Hopper-v4": 250}  # with their horizons
 METHODS = {"kq-return": {}, "kq-reward": {}, "posterior": {"feedback": "episode", "budget": 24}}
@@ -52,9 +53,17 @@ def gradient(trainer: gp_rl.Trainer, objective: Objective) -> Tensor:
     return torch.cat([part.flatten() for part in parts])
 
 
-def pay(batch: Batch, rule: Rule, results: list[np.ndarray]) -> Payments:
-    chosen = rule.indices.tolist()
-    return Payments(batch, rule, list(map(str, chosen)), [results[index] for index in chosen])
+def pay(batch: Batch, rule: Rule, results: list[np.ndarray]) -> Paid:
+    return Paid(
+        batch, rule, [Scored(str(i), 0, results[i], results[i]) for i in rule.indices.tolist()]
+    )
+
+
+def twin_of(trainer: gp_rl.Trainer, batch: Batch) -> Any:
+    """A copy of the method that has been shown `batch`."""
+    twin = deepcopy(trainer.estimator)
+    twin.catch_up(batch, trainer.ledger, len(trainer.metrics) + 1, 0)
+    return twin
 
 
 def fully_paid(trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray]) -> Objective:
@@ -64,9 +73,9 @@ def fully_paid(trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray]) 
         everyone = full.choose(batch, Allowance(len(batch)), 0)
         return full.objective(batch, pay(batch, everyone, rewards), critic)
     # The critic has learnt the model's rewards, which have their own unit and level.
-    twin = deepcopy(estimator)
+    twin = twin_of(trainer, batch)
     twin.choose(batch, Allowance(0), 0)
-    level = twin.forecast.step_rewards().mean() * twin.forecast.scores.scale
+    level = twin.forecast.step_rewards().mean() * twin.forecast.unit.scale
     true = torch.from_numpy(np.hstack(rewards))
     return twin.objective(batch, (true - true.mean() + level) / twin.unit, critic)
 
@@ -74,7 +83,7 @@ def fully_paid(trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray]) 
 def partly_paid(
     trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray], rule: str, seed: int
 ) -> Objective:
-    twin, critic = deepcopy(trainer.estimator), trainer.agent.critic
+    twin, critic = twin_of(trainer, batch), trainer.agent.critic
     surrogate = replace(trainer.surrogate, **RULES[rule])
     twin.context = replace(twin.context, surrogate=surrogate)
     getattr(twin, "chooser", twin).selector = surrogate.selector

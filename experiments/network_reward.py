@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gp_rl.envs.transitions import transitions
 from gp_rl.gp.episode.features import Standardiser
 from gp_rl.nets.descent import Descent
 from gp_rl.nets.layers import mlp
@@ -17,7 +18,7 @@ from gp_rl.pg.agent.advantages import Critic, clock, estimate_advantages
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.methods.base import Backlog, Context, Estimator, Payments, plain_objective
+from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
 from gp_rl.pg.methods.pacing import Allowance, Pacer
 from gp_rl.quadrature import Rule
 
@@ -68,15 +69,15 @@ class NetworkReward(Estimator):
         self.episodes: list[Tensor] = []
         self.scores: list[float] = []
 
+    @property
+    def informed(self) -> bool:
+        return bool(self.scores)
+
     def seen(self, episode: Tensor) -> Tensor:
         return episode
 
     def rewards(self, episodes: list[Tensor]) -> Tensor:
         return self.model(torch.cat(episodes))
-
-    def revise(self, batch: Batch, backlog: Backlog, seed: int) -> None:
-        if backlog.episodes or backlog.anew:
-            raise NotImplementedError("the control takes no late or changed scores")
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         pacer = self.pacer
@@ -84,10 +85,11 @@ class NetworkReward(Estimator):
         return Rule(torch.arange(count), torch.ones(count).double() / max(count, 1), 0.0)
 
     def learn(
-        self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
+        self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
         config = self.context.learning
-        episodes = self.context.transitions(batch.source, torch.zeros(()))
+        policy, origin = self.context.policy, torch.zeros(())
+        episodes = [transitions(e, policy.encoder, policy.actions, origin) for e in batch.source]
         self.episodes += [self.seen(episodes[index]) for index in paid.indices]
         self.scores += paid.totals.tolist()
         self.model.fit(self.episodes, torch.tensor(self.scores), rng)

@@ -14,7 +14,7 @@ from speed_covariance import RANK, walks
 from timing import duration, print_table, seconds_of
 
 import gp_rl
-from gp_rl.reward_model.component import RewardModel
+from gp_rl.reward_model.component import Component
 
 Cost = tuple[float, float]  # seconds, and peak megabytes above those at the start
 
@@ -76,7 +76,7 @@ def history(device: str, paid: int, steps: int, by_step: bool = False) -> Cost:
         episodes = list(torch.randn(count + 1, steps, len(columns)).to(device))
         rewards = [(e[:, 30].sin() - e[:, 20] ** 2).double().cpu().numpy() for e in episodes]
         rewards, batch = rewards if by_step else [r.sum() for r in rewards], episodes[:64]
-        model = RewardModel(gp_rl.EpisodeGP(batch, columns), 1e-3, 0)
+        model = Component(gp_rl.EpisodeGP(batch, columns), batch, 1e-3, 0)
         model.learn(episodes[:-1], rewards[:-1], batch, 0)
         seconds.append(seconds_of(lambda: model.learn(episodes[-1:], rewards[-1:], batch, 1)))
 

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from gp_rl.errors import UserError as UserError
     from gp_rl.gp.botorch_model import EpisodeModel as EpisodeModel
     from gp_rl.gp.episode.model import EpisodeGP as EpisodeGP
+    from gp_rl.gp.episode.steps import Steps as Steps
+    from gp_rl.gp.episode.terms.base import Term as Term
     from gp_rl.gp.fitting import Assessment as Assessment
     from gp_rl.gp.fitting import assess as assess
     from gp_rl.gp.fitting import fit as fit
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from gp_rl.reps.learners import BatchREPS as BatchREPS
     from gp_rl.reps.learners import OnlineREPS as OnlineREPS
     from gp_rl.reps.policy import GPPolicy as GPPolicy
+    from gp_rl.reward_model.model import RewardModel as RewardModel
     from gp_rl.runs.callbacks import EarlyStopping as EarlyStopping
 
 # Loaded on first use, so that `--help` needs no torch and the GP layer no simulator.
@@ -45,7 +48,10 @@ _HOMES = {
     "OfflineStudy": "offline.study",
     "OnlineREPS": "reps.learners",
     "RewardGP": "gp.reward_gp",
+    "RewardModel": "reward_model.model",
     "Rule": "quadrature",
+    "Steps": "gp.episode.steps",
+    "Term": "gp.episode.terms.base",
     "Trainer": "pg.trainer",
     "UserError": "errors",
     "assess": "gp.fitting",

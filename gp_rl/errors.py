@@ -15,7 +15,17 @@ NOT_FINITE = f"NaN or infinity, or a number beyond ±{LARGEST:g}"
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause; the command line prints it and exits with 2."""
+    """Bad input. The message names the cause; the command line prints it and exits with 2.
+
+    Example:
+        >>> gp_rl.Trainer("toy", budget=0)
+        Traceback (most recent call last):
+        gp_rl.errors.UserError: budget must be a whole number of at least 1, not 0
+    """
+
+
+class Caution(UserWarning):
+    """A reason not to rely on the figure that was just asked for."""
 
 
 def look_up(what: str, name: str, table: Mapping[str, T]) -> T:

@@ -1,11 +1,14 @@
 """The files in models/ and the Python samples in the docs run as they stand."""
 
+import doctest
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 import gp_rl
 
@@ -16,6 +19,8 @@ ROOT = Path(__file__).parents[1]
 MODELS = {
     "botorch_acquisition": (100, 500),
     "custom_kernel": (0.7, 1),
+    "custom_likelihood": (0.9, 1),
+    "custom_term": (0.8, 1),
     "gradient_aware": (0, 0.2),
     "marginal_likelihood": (0.82, 0.96),
     "multi_output": (0.4, 0.65),
@@ -50,3 +55,12 @@ def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 def test_the_api_reference_has_every_public_name():
     listed = re.findall(r"::: gp_rl\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
     assert sorted(listed) == sorted(gp_rl._HOMES)
+
+
+@pytest.mark.parametrize("name", gp_rl.__all__)
+def test_a_public_class_has_an_example_and_every_example_runs(name):
+    public, runner = getattr(gp_rl, name), doctest.DocTestRunner()
+    names = {"gp_rl": gp_rl, "np": np, "torch": torch}
+    runner.run(doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, None))
+    assert not runner.failures
+    assert runner.tries or not isinstance(public, type)

@@ -134,6 +134,10 @@ def small_trainer(env=Homing, **settings):
     return gp_rl.Trainer(env, **{**quick, **settings})
 
 
+def plain_gp(trainer):
+    return trainer.estimator.reward_model.chain.components[""].gp
+
+
 def parameters(trainer):
     modules = [trainer.policy, trainer.agent.critic]
     return torch.cat([t.flatten().double() for m in modules for t in m.state_dict().values()])

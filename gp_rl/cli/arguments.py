@@ -17,6 +17,9 @@ SOURCES = {
     "kernel": ("MODULE:FACTORY", "makes a GPyTorch kernel from the input's columns"),
     "combine": ("NAME=WEIGHT,...", "weights of the reward's components, or a MODULE:FUNCTION"),
     "acquisition": ("MODULE:FUNCTION", "makes a BoTorch acquisition that chooses whom to pay"),
+    "policy": ("MODULE:FACTORY", "makes the policy's and the critic's network"),
+    "terms": ("MODULE:CLASS,...", "further terms for the model of the score"),
+    "likelihood": ("MODULE:NAME", "from latent values to a distribution of scores"),
 }
 
 
@@ -75,7 +78,7 @@ def make_parser() -> Parser:
     )
     resume.add_argument("--reward", metavar="MODULE:FUNCTION", help="(default: the run's)")
     _add_sources(resume, *SOURCES, default="the run's")
-    _add_moved(resume, "reward or kernel")
+    _add_moved(resume, "reward, kernel or policy")
     resume.add_argument("--device", metavar="D", help="(default: the run's)")
     group = resume.add_argument_group("calling the reward function (defaults: the run's)")
     for entry in fields(Scoring):
@@ -105,8 +108,10 @@ def make_parser() -> Parser:
         help="pay this function for each episode, or `environment` for the environment's own "
         "reward (default: that, unless the run has a scorer; then its model's prediction)",
     )
-    _add_sources(evaluate, "kernel", "combine", default="the run's")
-    _add_moved(evaluate, "kernel")
+    _add_sources(
+        evaluate, "kernel", "combine", "policy", "terms", "likelihood", default="the run's"
+    )
+    _add_moved(evaluate, "kernel or policy")
     evaluate.add_argument("--best", action="store_true", help="the best policy, not the last")
     evaluate.add_argument("--stochastic", action="store_true", help="draw actions as in training")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
@@ -117,8 +122,8 @@ def make_parser() -> Parser:
     export.add_argument("file", metavar="FILE.pt2", type=Path)
     export.add_argument("--env", help=f"{ENV} (default: the run's)")
     export.add_argument("--best", action="store_true", help="the best policy, not the last")
-    _add_sources(export, "kernel", default="the run's")
-    _add_moved(export, "kernel")
+    _add_sources(export, "kernel", "policy", default="the run's")
+    _add_moved(export, "kernel or policy")
 
     plot = commands.add_parser("plot", help="draw learning curves, with a band over seeds")
     plot.add_argument("runs", metavar="RUN", type=Path, nargs="+")

@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
-from gp_rl.errors import UserError, look_up, whole_number
+from gp_rl.errors import Caution, UserError, look_up, whole_number
 from gp_rl.pg.cautions import coverage
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
+from gp_rl.pg.payments import EXTERNAL
 from gp_rl.pg.requests import open_ledger, terms_of, write_requests, write_sheet
-from gp_rl.pg.review import Caution
-from gp_rl.pg.run import EXTERNAL
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
 from gp_rl.rewards.database import FAILED, OPEN
-from gp_rl.rewards.inspection import lack_of_signal
+from gp_rl.rewards.inspection import NO_SIGNAL
 from gp_rl.rewards.sheet import Scores, tell_sheet
 from gp_rl.rewards.tables import csv_text
 from gp_rl.runs.folder import RunFolder
@@ -116,7 +115,7 @@ def _span(news: list[Scores], name: str) -> str:
 def _summarise(trainer: Trainer) -> None:
     with warnings.catch_warnings(action="ignore", category=Caution):
         best = trainer.best
-    if best and not lack_of_signal(trainer.ledger, trainer.combiner, least=2):
+    if best and not any(caution.startswith(NO_SIGNAL) for caution in trainer.cautions):
         print(
             f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
             f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
@@ -162,15 +161,14 @@ def _new_folder(name: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def _trained(
-    run: Path, best: bool, combine: str | None = None, device: str = "cpu", **given: Any
-) -> Trainer | Learner:
+def _trained(run: Path, best: bool, device: str = "cpu", **given: Any) -> Trainer | Learner:
     if (config := RunFolder(run).config()).get("command") != "reps":
-        return Trainer.load(run, device=device, combine=combine, **given)
+        return Trainer.load(run, device=device, **given)
     if best:
         raise UserError("a REPS run keeps only its last policy; leave out --best")
-    if combine:
-        raise UserError("a REPS run adds components up; leave out --combine")
+    for name in ("combine", "policy", "terms", "likelihood"):
+        if given.pop(name, None):
+            raise UserError(f"a REPS run takes no {name}; leave out --{name}")
     return _learner_of(config).load(run, **given)
 
 

@@ -1,8 +1,9 @@
 """A run's environment: made when it is needed, and held to the spaces that the run has."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from gp_rl.envs.making import make_simulator
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.errors import UserError
 
@@ -82,6 +84,11 @@ class EnvSlot(Generic[Made]):
     def close(self) -> None:
         if "_made" in vars(self):
             self._made.close()  # type: ignore[attr-defined]
+
+
+def stored_spaces(run: Path, config: dict[str, Any], env: Any = None) -> Spaces:
+    with closing(EnvSlot(StoredEnv(run, config, env), partial(make_simulator, width=1))) as slot:
+        return slot.spaces
 
 
 def _spaces_of(made: Any) -> Spaces:

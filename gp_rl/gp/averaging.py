@@ -1,22 +1,25 @@
 """Averaging the episode GP over its variances, which a few scores cannot pin down."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.episode.model import EpisodeGP
-from gp_rl.gp.episode.priors import FREEDOM, NOISE_FLOOR
-from gp_rl.gp.episode.solver import Posterior, Slopes
+if TYPE_CHECKING:
+    from gp_rl.gp.episode.model import EpisodeGP
+    from gp_rl.gp.episode.solver import Posterior
 
 STEP_SIZE = 1.0
 PERSISTENCE = 0.85  # of the velocity, from one step to the next
 LONGEST_MOVE, TOP_SPEED = 4.0, 3.5  # in a log variance, and in deviations of the velocity
-STRAIN = 15.0  # a gradient this many times its usual size shows a walk far from home
+STRAIN = 15.0  # a gradient this many times its usual size shows that the walk is far from the mode
 CALM_STEPS, LONGEST_WARM_UP = 8, 80
 LOG_LIMIT = 25.0
 DRAWS = 256
@@ -28,53 +31,18 @@ class Belief:
 
     mean: Tensor  # (m,), of the weights
     draws: Tensor  # (m, k)
-    noises: Tensor  # (2, k): the fixed noise variance and that for each step, for each draw
-
-    def noise(self, lengths: Tensor) -> Tensor:
-        """(N, k): the squared scale of the noise on scores of episodes with these lengths."""
-        return self.noises[0] + lengths[:, None] * self.noises[1] + NOISE_FLOOR
+    noises: Tensor  # (..., k): the likelihood's `noise_levels` at each draw
 
 
 def coordinates(model: EpisodeGP) -> list[Tensor]:
-    variances, likelihood = model.variances, model.likelihood
-    return [
-        variances.log_parts,
-        variances.log_variables,
-        variances.log_groups,
-        likelihood.log_noises,
-        likelihood.log_step_noise,
-        likelihood.log_factors,
-    ]
+    return [*model.variances.parameters(), *model.likelihood.coordinates()]
 
 
-def slopes(model: EpisodeGP, posterior: Posterior) -> Slopes:
-    """The log posterior density's gradient in `coordinates`, and the evidence's curvature."""
-    variances, likelihood = model.variances, model.likelihood
-    features, totals, steps = (torch.stack(both) for both in posterior.slopes())
-
-    def add_up(values: Tensor, owners: Tensor, count: int) -> Tensor:
-        return values.new_zeros(2, count).index_add_(1, owners, values)
-
-    owners = model.parts.groups  # the level and any links come after these, with fixed variances
-    groups = add_up(features[:, : len(owners)], owners, len(variances.log_groups))
-    parts = add_up(groups, variances.owners[:, 0], len(variances.log_parts))
-    variables = add_up(groups, variances.owners[:, 1], len(variances.log_variables))
-    # Each noise's share of its score's whole noise variance.
-    shares = likelihood.shares(likelihood.lengths) * likelihood.log_factors.exp()[:, None]
-    shares = shares * (~likelihood.wild / posterior.noise)[:, None]
-    step = steps[:, None] * (1 - NOISE_FLOOR / likelihood.step_noise())
-    gradient, curvature = torch.cat(
-        [parts, variables, groups, totals @ shares, step, totals * shares.sum(1)], 1
-    )
-    prior = [
-        variances.log_parts_prior.slope(variances.log_parts),
-        variances.log_variables_prior.slope(variances.log_variables),
-        variances.log_groups_prior.slope(variances.log_groups),
-        likelihood.log_noises_prior.slope(likelihood.log_noises),
-        likelihood.log_step_noise_prior.slope(likelihood.log_step_noise),
-        FREEDOM / 2 * ((-likelihood.log_factors).exp() - 1),  # an inverse gamma's
-    ]
-    return Slopes(gradient + torch.cat(prior), curvature)
+def slopes(model: EpisodeGP, posterior: Posterior) -> Tensor:
+    """(2, c): the log posterior density's gradient in `coordinates`, and its curvature."""
+    features, totals, steps = posterior.slopes()
+    own = model.variances.slopes(features, model.design.groups)
+    return torch.cat([own, model.likelihood.slopes(posterior, totals, steps)], 1)
 
 
 def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterior, bool]]:
@@ -83,7 +51,10 @@ def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterio
     Yields the posterior at each position, and whether the position is plausible at all.
     """
     parts = coordinates(model)
-    position, sizes = torch.cat(parts), [len(part) for part in parts]
+    position, sizes = (
+        torch.cat([part.flatten() for part in parts]),
+        [part.numel() for part in parts],
+    )
 
     def normal() -> Tensor:
         return position.new_tensor(rng.standard_normal(len(position)))
@@ -92,8 +63,7 @@ def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterio
     while True:
         posterior = model.weights()
         gradient, curvature = slopes(model, posterior)
-        curvature[sum(sizes[:-1]) :] += FREEDOM / 2 * (-parts[-1]).exp().clamp(min=1)
-        # A mass that followed the position at once would tilt the distribution.
+        # Step sizes follow the curvature slowly: following it at once would bias the walk.
         memory = curvature if memory is None else memory.lerp(curvature, 0.1)
         yield posterior, bool((gradient.square() < STRAIN**2 * memory.clamp(min=1)).all())
 
@@ -106,7 +76,7 @@ def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterio
         velocity = kept + math.sqrt(1 - PERSISTENCE**2) * normal()
         position = (position + (move + stride * velocity) / 2).clamp(-LOG_LIMIT, LOG_LIMIT)
         for part, values in zip(parts, position.split(sizes), strict=True):
-            part.copy_(values)
+            part.copy_(values.view_as(part))
 
 
 @torch.no_grad()
@@ -114,8 +84,8 @@ def average(model: EpisodeGP, steps: int = 400, seed: int = 0) -> Belief:
     """Walk the model's log variances at random, and pool the posteriors on the way.
 
     The weights are integrated out, so the walk follows the marginal likelihood times the
-    priors. The first quarter is left out, and more after a surprise. The model keeps the last
-    values, and the next call goes on from them.
+    priors. The first quarter is left out, and more if new scores have moved the mode far. The
+    model keeps the last values, and the next call goes on from them.
     """
     rng, likelihood = np.random.default_rng(seed), model.likelihood
     walk, warm_up, calm = _walk(model, rng), steps // 4, 0
@@ -127,12 +97,10 @@ def average(model: EpisodeGP, steps: int = 400, seed: int = 0) -> Belief:
     count = max(steps - warm_up, 1)
     drawn_at = set(np.linspace(0, count - 1, 16).astype(int))
     each = math.ceil(DRAWS / len(drawn_at))
-    usual_length = likelihood.lengths.mean().nan_to_num(1.0)
     means, draws, noises = [], [], []
     for step, (posterior, _) in enumerate(islice(walk, count)):
         means.append(posterior.mean)
         if step in drawn_at:
             draws.append(posterior.draw(each, rng))
-            fixed, growing = likelihood.log_noises.exp()
-            noises.append(torch.stack([fixed, growing / usual_length])[:, None].expand(2, each))
+            noises.append(likelihood.noise_levels()[:, None].expand(-1, each))
     return Belief(torch.stack(means).mean(0), torch.cat(draws, 1), torch.cat(noises, 1))

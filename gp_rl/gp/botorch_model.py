@@ -13,12 +13,12 @@ from botorch.models.model import FantasizeMixin, Model
 from botorch.optim import optimize_acqf_discrete
 from botorch.posteriors import GPyTorchPosterior
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
+from gpytorch.models import GP
 from linear_operator.operators import DenseLinearOperator, MatmulLinearOperator
 from torch import Tensor
 
 from gp_rl.errors import UserError, blame
-from gp_rl.gp.episode.model import EpisodeGP
-from gp_rl.gp.reward_gp import MAX_EXACT, RewardGP
+from gp_rl.gp.reward_gp import MAX_EXACT
 from gp_rl.nets.layers import seeded
 
 Acquisition = Callable[["EpisodeModel"], AcquisitionFunction]
@@ -27,10 +27,16 @@ Acquisition = Callable[["EpisodeModel"], AcquisitionFunction]
 class EpisodeModel(Model, FantasizeMixin):
     """The posterior of some episodes' scores. An input is an episode's index, as in `choices`.
 
+    Scores are N(mean, covariance), and an observation adds N(0, noise). `of` makes it from a GP.
+
     Args:
         mean: (N,), or (N, P) with components.
         covariance: (NP, NP), with an episode's components side by side.
         noise: the variance of observing each score, in the shape of `mean`.
+
+    Example:
+        >>> model = gp_rl.EpisodeModel(torch.zeros(3), torch.eye(3), torch.ones(3))
+        >>> posterior = model.posterior(model.choices[:2])
     """
 
     likelihood = None  # `fantasize` looks for one with fixed noise
@@ -49,8 +55,8 @@ class EpisodeModel(Model, FantasizeMixin):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, gp: RewardGP | EpisodeGP, episodes: Sequence[Tensor]) -> Self:
-        """What `gp` believes at present of `episodes`."""
+    def of(cls, gp: GP, episodes: Sequence[Tensor]) -> Self:
+        """What a `RewardGP` or an `EpisodeGP` believes at present of `episodes`."""
         if len(episodes := list(episodes)) > MAX_EXACT:
             raise UserError(f"a BoTorch model holds at most {MAX_EXACT:,} episodes")
         training = gp.training

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from gpytorch import Module
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood
 from gpytorch.mlls import ExactMarginalLogLikelihood
+from gpytorch.models import GP
 from linear_operator.utils.errors import NanError
 from torch import Tensor
 
 from gp_rl.errors import UserError, whole_number
-from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.noisy_kernel import log_prior
 from gp_rl.gp.observations import Inputs
 from gp_rl.gp.reward_gp import RewardGP
@@ -21,7 +22,7 @@ from gp_rl.settings import FRACTION, POSITIVE
 
 
 def fit(
-    model: RewardGP | EpisodeGP,
+    model: GP,
     steps: int = 200,
     minibatch: int | None = None,
     rate: float = 0.15,
@@ -33,6 +34,7 @@ def fit(
     Returns each step's loss for one value. If the fit fails, the model is as it was before.
 
     Args:
+        model: a `RewardGP` or an `EpisodeGP`.
         minibatch: the rows (steps or scores) in each step's likelihood; by default all. For an
             exact model the result is that of independent subsets, not quite the whole's.
         rate: for GPyTorch's parameters. It falls to zero over the steps.
@@ -72,19 +74,32 @@ def fit(
     return losses
 
 
-def _loss(model: RewardGP | EpisodeGP, size: int | None, rng: np.random.Generator) -> Tensor:
+def _loss(model: GP, size: int | None, rng: np.random.Generator) -> Tensor:
     evidence = ExactMarginalLogLikelihood(model.likelihood, model)
     if size is None:
         return -evidence(model(*model.train_inputs), model.train_targets)
     part = model.minibatch(size, rng)
     # GPyTorch sets the priors against the minibatch, but they count once for all the data.
     surplus = 1 / len(part.targets) - 1 / len(model.train_targets)
-    return surplus * log_prior(model) - evidence(model(part), part.targets)
+    fixed = isinstance(model.likelihood, FixedNoiseGaussianLikelihood)
+    options = {"noise": part.noise[:, 0]} if fixed else {}
+    return surplus * log_prior(model) - evidence(model(part), part.targets, **options)
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """Held-out values, each beside its prediction with noise."""
+    """Held-out values, each beside its prediction with noise. `assess` makes one.
+
+    Attributes:
+        values: (n,), with the predicted `means` and `deviations`.
+        z_scores: the standardised errors, (values − means) / deviations.
+
+    Example:
+        >>> x = torch.randn(40, 1)
+        >>> found = gp_rl.assess(gp_rl.RewardGP(x[:30], x[:30, 0]), x[30:], x[30:, 0])
+        >>> found.error < 0.5
+        True
+    """
 
     values: Tensor
     means: Tensor
@@ -112,7 +127,7 @@ class Assessment:
 
 
 @torch.no_grad()
-def assess(model: RewardGP | EpisodeGP, inputs: Inputs, rewards: Any) -> Assessment:
+def assess(model: GP, inputs: Inputs, rewards: Any) -> Assessment:
     """Judge the posterior on other data, given in any form that the model learns from."""
     training = model.training
     try:

@@ -1,12 +1,12 @@
-"""The centred GP over steps whose kernel decides which episodes are paid for."""
+"""A kernel with noise on each step, as the paper's methods and REPS train theirs."""
 
 import math
 
 import gpytorch
 import torch
 from gpytorch.constraints import GreaterThan
-from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel
+from gpytorch.likelihoods import GaussianLikelihood
 from linear_operator.operators import LinearOperator
 from torch import Tensor
 
@@ -36,21 +36,15 @@ def log_prior(model: gpytorch.Module) -> Tensor | int:
     return sum(prior.log_prob(value(m)).sum() for _, m, prior, value, _ in model.named_priors())
 
 
-class StepGP(gpytorch.models.ExactGP):
-    """A zero-mean GP with independent noise on each step. Float64, but for feature networks."""
+class NoisyKernel(gpytorch.Module):
+    """k(z, z′) + σ² δ. It holds no data and predicts nothing. Float64, but for feature networks."""
 
     def __init__(self, kernel: Kernel) -> None:
-        likelihood = gpytorch.likelihoods.GaussianLikelihood(
-            noise_constraint=GreaterThan(NOISE_FLOOR)
-        )
-        likelihood.noise = INITIAL_NOISE
-        super().__init__(None, None, likelihood)
-        self.mean_module = gpytorch.means.ZeroMean()
+        super().__init__()
+        self.likelihood = GaussianLikelihood(noise_constraint=GreaterThan(NOISE_FLOOR))
+        self.likelihood.noise = INITIAL_NOISE
         self.covar_module = kernel
         in_float64(self)
-
-    def forward(self, points: Tensor) -> MultivariateNormal:
-        return MultivariateNormal(self.mean_module(points), self.covar_module(points))
 
     def loss(self, points: Tensor, targets: Tensor) -> Tensor:
         """The negative log marginal likelihood per step, of `targets` (n,) at `points` (n, D).
@@ -89,9 +83,11 @@ class StepGP(gpytorch.models.ExactGP):
         return signal.add_diagonal(self.likelihood.noise * squared_weights)
 
 
-def checked_gp(kernel: KernelFactory | str, columns: Columns, device: torch.device) -> StepGP:
-    """A GP with the user's kernel, which has been tried on all that training asks of it."""
-    gp = StepGP(make_kernel(kernel, columns)).to(device)
+def checked_kernel(
+    kernel: KernelFactory | str, columns: Columns, device: torch.device
+) -> NoisyKernel:
+    """With the user's kernel, which has been tried on all that training asks of it."""
+    gp = NoisyKernel(make_kernel(kernel, columns)).to(device)
     points = torch.randn(PROBE_POINTS, len(columns)).to(device, torch.float64)
     with blame("the kernel's values cannot be moved into its priors' support"):
         move_into_supports(gp)

@@ -1,14 +1,16 @@
 """A GP on steps that learns from their values, from sums of them, or both; with any kernel."""
 
 import math
-from typing import Any
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Self
 
 import gpytorch
 import numpy as np
 import torch
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel
-from gpytorch.likelihoods import GaussianLikelihood
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
 from linear_operator.operators import (
     DenseLinearOperator,
     LinearOperator,
@@ -21,13 +23,13 @@ from torch import Tensor, nn
 from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.defaults import (
     Level,
-    RewardLikelihood,
     moments,
     scaled,
     smooth_kernel_for,
     step_moments,
 )
 from gp_rl.gp.exact import AddedTerm, ExactMultitaskNormal, ExactNormal
+from gp_rl.gp.noise import RewardLikelihood
 from gp_rl.gp.noisy_kernel import in_float64
 from gp_rl.gp.observations import Inputs, Sums, by_component, observed_sums, sums_of
 from gp_rl.kernels.inducing import choose_pivots, draw_candidates, whiten
@@ -56,12 +58,21 @@ class RewardGP(gpytorch.models.GP):
         kernel: used as it is, in the rewards' unit. With components, one of a single output is
             multiplied by a covariance between them. The default is an RBF kernel.
         mean: a module from (S, D) to (S,) or (S, P). The default is a constant.
-        likelihood: a `GaussianLikelihood`, for the same noise on every value.
+        likelihood: a `GaussianLikelihood` or a `FixedNoiseGaussianLikelihood`. The default learns
+            one noise for each step, and one more for a score.
         inducing: a number of inducing points, or the points (m, D). They are learnt, and the
             marginal likelihood becomes the bound of Titsias 2009.
+        noise: known variances, in the form of `rewards`. Where one is None, it is learnt.
+
+    Example:
+        >>> episodes = list(torch.randn(20, 6, 2))
+        >>> model = gp_rl.RewardGP(episodes, [e.sum() for e in episodes], noise=[0.01] * 20)
+        >>> losses = gp_rl.fit(model, steps=10)
+        >>> posterior = model(torch.randn(5, 2))
     """
 
     spread: Tensor
+    likelihood: Any
 
     def __init__(
         self,
@@ -69,30 +80,91 @@ class RewardGP(gpytorch.models.GP):
         rewards: Any,
         kernel: Kernel | None = None,
         mean: nn.Module | None = None,
-        likelihood: GaussianLikelihood | None = None,
+        likelihood: GaussianLikelihood | FixedNoiseGaussianLikelihood | None = None,
         inducing: int | Tensor | None = None,
         discount: float = 1.0,
+        noise: Any = None,
     ) -> None:
         super().__init__()
-        self.discount, columns = FRACTION.check("discount", discount), by_component(rewards)
-        self._names = list(columns) or [None]
-        data = observed_sums(inputs, columns, self._names, self.discount)
-        data = self._data = Sums(
-            data.packed._replace(points=data.packed.points.detach()), data.values
-        )
+        self.discount, rewards = FRACTION.check("discount", discount), by_component(rewards)
+        self._names = list(rewards) or [None]
+        kinds = GaussianLikelihood, FixedNoiseGaussianLikelihood
+        if likelihood is not None and (self.names or type(likelihood) not in kinds):
+            raise UserError(
+                "likelihood can only be a GaussianLikelihood or a FixedNoiseGaussianLikelihood, "
+                "without components; EpisodeGP takes others"
+            )
+        self.likelihood = likelihood and likelihood.double()
+        data = self._take(self._observed(inputs, rewards, noise), noise is None)
         for name, seen in zip(self._names, data.observed.view(len(data), -1).any(0), strict=True):
             if not seen:
                 raise UserError(f"the component {name!r} has no value at all")
-        if likelihood is not None and (self.names or type(likelihood) is not GaussianLikelihood):
-            raise UserError("likelihood can only be a GaussianLikelihood, without components")
         points = data.packed.points
         self.covar_module = in_float64(self._kernel_for(kernel, data))
         self.mean_module = Level(data) if mean is None else mean.double()
-        self.likelihood = RewardLikelihood(data) if likelihood is None else likelihood.double()
+        self.likelihood = self.likelihood or RewardLikelihood(data)
         self.register_buffer("spread", moments(points)[1])
         self.raw_inducing = None if inducing is None else nn.Parameter(self._place(inducing))
         self.register_added_loss_term("unexplained")
         self.to(points.device)
+
+    def _observed(self, inputs: Inputs, rewards: Any, noise: Any = None) -> Sums:
+        data = observed_sums(inputs, rewards, self._names, self.discount, noise)
+        if noise is not None and type(self.likelihood) is GaussianLikelihood:
+            raise UserError("a GaussianLikelihood has one noise for all values; leave it out")
+        return self._fitting(data).to(self.spread.device) if hasattr(self, "spread") else data
+
+    def _fitting(self, sums: Sums) -> Sums:
+        if (width := sums.packed.points.shape[1]) != len(self.spread):
+            raise UserError(f"the model takes {len(self.spread)} columns, not {width}")
+        return sums
+
+    def _take(self, data: Sums, keep_noise: bool = False) -> Sums:
+        """As the training data. A `FixedNoiseGaussianLikelihood` holds their noise."""
+        if self._noise_is_fixed:
+            assert data.noise is not None
+            noise = self.likelihood.noise_covar.noise if keep_noise else data.noise[:, 0]
+            if noise.shape != (len(data),) or noise.isnan().any():
+                raise UserError(f"the likelihood needs a noise for each of {len(data)} values")
+            self.likelihood.noise_covar.noise = noise
+        self._data = data
+        return data
+
+    @property
+    def _noise_is_fixed(self) -> bool:
+        return isinstance(self.likelihood, FixedNoiseGaussianLikelihood)
+
+    def set_train_data(
+        self, inputs: Inputs = None, targets: Any = None, strict: bool = False, noise: Any = None
+    ) -> None:
+        """Replace the training data, and keep the parameters.
+
+        `targets` alone are as `train_targets`, and `inputs` alone steps in the place of the present
+        ones. `strict` refuses another number of values.
+        """
+        (old,) = self.train_inputs
+        assert old.values is not None
+        if isinstance(inputs, tuple) and len(inputs) == 1:  # as GPyTorch has them
+            (inputs,) = inputs
+        if inputs is not None and targets is not None and not isinstance(inputs, Sums):
+            data = self._observed(inputs, targets, noise)
+        else:
+            sums = old if inputs is None else self._sums_of(inputs).to(self.spread.device)
+            if len(sums) != len(old):
+                raise UserError(f"without targets there must be {len(old)} inputs, not {len(sums)}")
+            data = replace(old, packed=sums.packed).with_entries(targets, noise)
+        if strict and len(data.targets) != len(old.targets):
+            raise UserError(f"the model has {len(old.targets)} values; pass strict=False")
+        if noise is None and len(data) == len(old):
+            data = replace(data, noise=old.noise)
+        self._take(data)
+
+    def get_fantasy_model(self, inputs: Inputs, targets: Any, noise: Any = None) -> Self:
+        """A copy that has also seen these data. This model stays as it is."""
+        data = self.train_inputs[0].plus(self._observed(inputs, targets, noise))
+        model = deepcopy(self)
+        model._take(data)
+        return model
 
     def _kernel_for(self, kernel: Kernel | None, data: Sums) -> Kernel:
         points, spreads = data.packed.points, step_moments(data)[1]
@@ -133,7 +205,10 @@ class RewardGP(gpytorch.models.GP):
 
     @property
     def train_inputs(self) -> tuple[Sums]:
-        return (self._data.to(self.spread.device),)
+        data = self._data
+        if self._noise_is_fixed:
+            data = replace(data, noise=self.likelihood.noise_covar.noise[:, None])
+        return (data.to(self.spread.device),)
 
     @property
     def train_targets(self) -> Tensor:
@@ -144,10 +219,11 @@ class RewardGP(gpytorch.models.GP):
         """BoTorch's `fit_gpytorch_mll` calls this."""
         return X
 
+    def _sums_of(self, inputs: Inputs | Sums) -> Sums:
+        return self._fitting(inputs if isinstance(inputs, Sums) else sums_of(inputs, self.discount))
+
     def forward(self, inputs: Inputs | Sums) -> MultivariateNormal:
-        sums = inputs if isinstance(inputs, Sums) else sums_of(inputs, self.discount)
-        if (width := sums.packed.points.shape[1]) != len(self.spread):
-            raise UserError(f"the model takes {len(self.spread)} columns, not {width}")
+        sums = self._sums_of(inputs)
         if not self.training:
             return self._posterior(Sums(sums.packed))
         if sums.values is None:
@@ -159,7 +235,7 @@ class RewardGP(gpytorch.models.GP):
 
     def held_out(self, inputs: Inputs, rewards: Any) -> tuple[Tensor, Tensor, Tensor]:
         """Some values, flat, with the mean and the variance that the model predicts for each."""
-        sums = observed_sums(inputs, by_component(rewards), self._names, self.discount)
+        sums = self._observed(inputs, rewards)
         output, rows = self._posterior(Sums(sums.packed)), sums.observed
         variances = output.lazy_covariance_matrix.diagonal()[rows].clamp(min=0) + self._noise(sums)
         return sums.targets, output.mean.flatten()[rows], variances
@@ -178,7 +254,11 @@ class RewardGP(gpytorch.models.GP):
     def _noise(self, sums: Sums) -> Tensor:
         if isinstance(self.likelihood, RewardLikelihood):
             return self.likelihood.variances(sums)
-        return self.likelihood.noise.expand(len(sums))
+        if not self._noise_is_fixed:
+            return self.likelihood.noise.expand(len(sums))
+        usual = self.likelihood.noise_covar.noise.mean().expand(len(sums))  # for new values
+        known = usual if sums.noise is None else sums.noise[:, 0]
+        return torch.where(known.isnan(), usual, known) + self.likelihood.second_noise
 
     def _covariance(self, left: Packed, right: Packed | None = None) -> LinearOperator:
         other = right and (right.points, right.lengths, right.weights)
@@ -212,7 +292,7 @@ class RewardGP(gpytorch.models.GP):
             self.update_added_loss_term("unexplained", term)
             covariance = LowRankRootLinearOperator(features)
         output = ExactNormal(self._mean(data)[rows], covariance)
-        output.sums = data
+        output.inputs = data
         return output
 
     def _posterior(self, sums: Sums) -> MultivariateNormal:
@@ -235,7 +315,7 @@ class RewardGP(gpytorch.models.GP):
             output = ExactMultitaskNormal(mean.reshape(len(sums), -1), covariance)
         else:
             output = ExactNormal(mean, covariance)
-        output.sums = sums
+        output.inputs = sums
         return output
 
     def minibatch(self, size: int, rng: np.random.Generator) -> Sums:

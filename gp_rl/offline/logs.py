@@ -1,98 +1,34 @@
-"""Logged episodes, from arrays or a Minari data set, as episodes and as the GP's input."""
+"""Logged episodes and their spaces, from arrays or a Minari data set."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor
 
-from gp_rl.envs.spaces import ObservationEncoder, actions_of
-from gp_rl.envs.transitions import columns_for, transitions
-from gp_rl.episodes import Episode, Observations, map_observations
-from gp_rl.errors import LARGEST, NOT_FINITE, UserError, blame
+from gp_rl.episodes import Episode, Observations
+from gp_rl.errors import UserError
+from gp_rl.reward_model.inputs import as_episode
 
 
-def _episode(index: int, record: Any) -> Episode:
-    """Any rewards in `record` are left behind."""
-    if isinstance(record, tuple | list) and len(record) == 2:
-        fields: Mapping[str, Any] = {"observations": record[0], "actions": record[1]}
-    else:
-        fields = record if isinstance(record, Mapping) else getattr(record, "__dict__", {})
-    if not fields.keys() >= {"observations", "actions"}:
-        raise UserError(f"episode {index} must be a pair (observations, actions), or have both")
-    with blame(f"episode {index} must hold arrays"):
-        observations = map_observations(np.array, fields["observations"])
-        actions = np.array(fields["actions"])
-    ends = np.ravel(fields.get("terminations", fields.get("terminated", False)))
-    return Episode(str(fields.get("id", index)), observations, actions, bool(ends[-1:].any()))
+def read_log(data: Iterable[Any]) -> list[Episode]:
+    if isinstance(data, str) or not isinstance(data, Iterable):
+        raise UserError("give a list of episodes, or a data set from minari.load_dataset")
+    episodes = [as_episode(index, record) for index, record in enumerate(data)]
+    if not episodes:
+        raise UserError("there must be at least one episode")
+    if len({episode.id for episode in episodes}) < len(episodes):
+        raise UserError("two episodes have the same id")
+    return episodes
+
+
+def space_for(given: spaces.Space | None, data: Any, name: str, values: Observations) -> Any:
+    """Without one, all arrays are taken as quantities, not as categories."""
+    found = getattr(data, name, None) if given is None else given
+    return _space_of(values) if found is None else found
 
 
 def _space_of(values: Observations) -> spaces.Space:
     if isinstance(values, dict):
         return spaces.Dict({key: _space_of(part) for key, part in values.items()})
     return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)
-
-
-class Log:
-    """`episodes`, and their `steps`: for each a tensor (T, D) of (s, a, s′).
-
-    Without spaces, all arrays are taken as quantities, not as categories.
-    """
-
-    def __init__(
-        self,
-        data: Iterable[Any],
-        observation_space: spaces.Space | None = None,
-        action_space: spaces.Space | None = None,
-    ) -> None:
-        if isinstance(data, str) or not isinstance(data, Iterable):
-            raise UserError("give a list of episodes, or a data set from minari.load_dataset")
-        self.episodes = [_episode(index, record) for index, record in enumerate(data)]
-        if not self.episodes:
-            raise UserError("there must be at least one episode")
-        if len({episode.id for episode in self.episodes}) < len(self.episodes):
-            raise UserError("two episodes have the same id")
-
-        def first_of(given: Any, name: str, values: Observations) -> Any:
-            found = getattr(data, name, None) if given is None else given
-            return _space_of(values) if found is None else found
-
-        first = self.episodes[0]
-        self._encoder = ObservationEncoder(
-            first_of(observation_space, "observation_space", first.observations)
-        )
-        self._actions = actions_of(first_of(action_space, "action_space", first.actions))
-        # States are measured from one of them, so that an offset costs float32 no digits.
-        self._origin = torch.from_numpy(self._states(first).mean(0))
-        self.steps = list(map(self._steps, self.episodes))
-        self.columns = columns_for(self._encoder, self._actions).with_next_state()
-
-    def _states(self, episode: Episode) -> np.ndarray:
-        """Flat, once the whole episode has been checked."""
-        actions, space = episode.actions, self._actions.space
-        try:
-            if not actions.ndim or not len(actions) or actions.shape[1:] != space.shape:
-                raise UserError(f"the actions have shape {actions.shape}, not T × {space.shape}")
-            if (
-                actions.dtype.kind not in "biuf"
-                or not (np.abs(actions, dtype=float) < LARGEST).all()
-            ):
-                raise UserError(f"an action is no number, or is {NOT_FINITE}")
-            if not isinstance(space, spaces.Box) and not all(map(space.contains, actions)):
-                raise UserError(f"an action lies outside {space}")
-            with blame("the observations do not fit together"):
-                states = self._encoder(episode.observations)
-            if len(states) != len(actions) + 1:
-                raise UserError(
-                    f"{len(actions)} actions need {len(actions) + 1} observations, the last "
-                    f"state included, not {len(states)}"
-                )
-        except UserError as error:
-            raise UserError(f"episode {episode.id}: {error}") from error
-        return states
-
-    def _steps(self, episode: Episode) -> Tensor:
-        self._states(episode)
-        return transitions(episode, self._encoder, self._actions, self._origin)

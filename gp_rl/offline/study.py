@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,48 +13,41 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, whole_number
-from gp_rl.gp.episode.design import in_groups
+from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
-from gp_rl.offline.logs import Log
-from gp_rl.pg.cautions import no_estimate
+from gp_rl.offline.logs import read_log, space_for
 from gp_rl.pg.config import Surrogate
 from gp_rl.quadrature.variance import reduce_variance
-from gp_rl.reward_model.component import Recipe
 from gp_rl.reward_model.forecast import INTERVAL, Forecast
-from gp_rl.reward_model.model import Model, model_for
+from gp_rl.reward_model.inputs import checked_states
+from gp_rl.reward_model.model import Estimate, RewardModel
+from gp_rl.reward_model.recipe import Recipe
 from gp_rl.rewards.calling import RewardFunction
-from gp_rl.rewards.combining import Combination, Combiner
+from gp_rl.rewards.combining import Combination
 from gp_rl.rewards.config import Scoring
-from gp_rl.rewards.database import DONE, OPEN
+from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.episode_files import to_bytes
 from gp_rl.rewards.inspection import (
     check_failing_components,
+    check_measured,
     lack_of_signal,
     told_only_when_it_happens,
-    unmeasured,
 )
 from gp_rl.rewards.labels import has_label, mismatch
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.files import partial_of, put_in_place
 from gp_rl.runs.folder import PathLike
+from gp_rl.runs.user_code import UserCode
 from gp_rl.settings import function_of, refuse_unknown
 
 ROUND, ROUND_GROWTH = 4, 0.25  # a round asks for this many, or this share of those so far
 REFERENCE_EPISODES = 256
-REFITS = 3  # of the kernel and the variances, since the model starts afresh each round
 GROUP_STEPS = 2**14  # times the draws, in memory at a time
-
-
-class Estimate(NamedTuple):
-    """A posterior mean, and the ends of its 90% interval."""
-
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
 
 
 class Prediction(NamedTuple):
@@ -68,12 +62,20 @@ class Prediction(NamedTuple):
 class OfflineStudy:
     """Chooses which logged episodes to score, and predicts the scores and rewards of all.
 
+    Each pick most lowers Σ_e Var[score(e)] under the `RewardModel` of the scores so far.
+
     Args:
         data: a Minari data set, or episodes: pairs (observations (T + 1, ...), actions (T, ...)),
             or dicts or objects with those two names. Their own rewards are never read.
         budget: the most scores that are asked for, a repeated request included.
-        kernel, combine: as for `Trainer`.
+        kernel, combine, terms, likelihood: as for `Trainer`.
         out: a ledger file. A study of the same data goes on from what is in it.
+
+    Example:
+        >>> logged = [(np.random.randn(6, 2), np.random.randn(5, 1)) for _ in range(20)]
+        >>> study = gp_rl.OfflineStudy(logged, budget=4).score(lambda e: e.actions.sum())
+        >>> study.predict().scores.mean.shape
+        (20,)
     """
 
     def __init__(
@@ -86,18 +88,26 @@ class OfflineStudy:
         out: PathLike | None = None,
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
+        terms: Any = None,
+        likelihood: Any = None,
     ) -> None:
-        self._log = log = Log(data, observation_space, action_space)
-        self.episodes, self.combiner = log.episodes, Combiner(combine)
+        self.episodes = read_log(data)
         self.budget = whole_number("budget", budget)
         self.seed = whole_number("seed", seed, minimum=0)
         self._index = {episode.id: index for index, episode in enumerate(self.episodes)}
+        first = self.episodes[0]
+        found = Spaces(
+            space_for(observation_space, data, "observation_space", first.observations),
+            space_for(action_space, data, "action_space", first.actions),
+        )
+        code = {"kernel": kernel, "combine": combine, "terms": terms, "likelihood": likelihood}
         with seeded(seed):
-            self._recipe = Recipe.checked(
-                kernel, log.columns, torch.device("cpu"), Surrogate.rank, Surrogate.kernel_rate
-            )
+            recipe = Recipe(found, UserCode(code), asdict(Surrogate()), torch.device("cpu"))
+        states = checked_states(first, recipe.encoder, recipe.actions)
+        recipe.origin, self.combiner = torch.from_numpy(states.mean(0)), recipe.combiner
+        self._steps, self._blank = recipe.checked_steps(self.episodes), RewardModel(recipe)
         self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
-        self._fitted: tuple[dict[str, int], Model] | None = None
+        self._fitted: RewardModel | None = None
         self._told: list[str] = []  # since the last round was asked for
 
     def _open(self, path: Path) -> Ledger:
@@ -164,61 +174,50 @@ class OfflineStudy:
     @torch.no_grad()
     def _choose(self, count: int) -> list[int]:
         """Those that most lower the total variance of all episodes' scores."""
-        forecast = self._model().forecast(self._log.steps)
+        forecast = self._model().chain.forecast(self._steps)
         asked = {self._index[name] for name in self.ledger.requested()}
         free = [index for index in range(len(self.episodes)) if index not in asked]
         root, noise = forecast.root, forecast.noise.quantile(0.5, dim=1)
         picks = reduce_variance(root, root[free], noise[free], count)
         return sorted(free[pick] for pick in picks)
 
-    def _model(self) -> Model:
+    @torch.no_grad()
+    def _model(self) -> RewardModel:
         """Fitted from the start to what the ledger holds, so that stopping changes nothing."""
-        revisions = self.ledger.revisions()
-        if self._fitted and self._fitted[0] == revisions:
-            return self._fitted[1]
-        steps, names = self._log.steps, self.ledger.component_names()
-        order = np.random.default_rng(self.seed).permutation(len(steps))
-        reference = [steps[index] for index in order[:REFERENCE_EPISODES]]
-        recipe = self._recipe.with_own_kernel()
-        model: Model = recipe.fresh(reference, self.seed)
-        if revisions:
-            paid = [steps[self._index[name]] for name in revisions]
-            told: list[Any] = [
-                self.combiner.in_full(i, self.ledger.rewards(i), names) for i in revisions
-            ]
-            model = model_for(told, model, recipe, self.combiner)
-            model.learn(paid, told, reference, self.seed)
-            for refit in range(REFITS):
-                model.learn([], [], reference, self.seed + refit + 1, refit=True)
-        self._fitted = revisions, model
-        return model
+        if not self._fitted or self._fitted.taken != self.ledger.revisions():
+            order = np.random.default_rng(self.seed).permutation(len(self._steps))
+            reference = [self._steps[index] for index in order[:REFERENCE_EPISODES]]
+            self._fitted = self._blank.fitted(self.ledger, reference, self.seed)
+        return self._fitted
+
+    @property
+    def reward_model(self) -> RewardModel:
+        """What the scores so far have taught, for other episodes or an environment."""
+        check_measured(self.ledger, self.combiner)
+        flat = lack_of_signal(self.ledger, self.combiner, least=2)
+        if fault := flat or told_only_when_it_happens(self.ledger, self.combiner):
+            warnings.warn(fault, stacklevel=2)
+        return self._model()
 
     @torch.no_grad()
     def predict(self, steps: bool = True) -> Prediction:
         """Every episode's score and, unless `steps` is false, its reward for each step."""
-        if not (done := set(self.ledger.ids(DONE))):
-            raise UserError("no episode has a score yet")
-        if lacking := unmeasured(self.ledger, self.combiner):
-            raise UserError(no_estimate(lacking))
-        flat = lack_of_signal(self.ledger, self.combiner, least=2)
-        if fault := flat or told_only_when_it_happens(self.ledger, self.combiner):
-            warnings.warn(fault, stacklevel=3)
-        model, rng = self._model(), np.random.default_rng(self.seed)
-        scores, rewards = [], []
-        for group in in_groups(self._log.steps, GROUP_STEPS * len(self._log.columns)):
-            forecast = model.forecast(group)
-            scores += [forecast.in_user_unit(forecast.score(i, rng)) for i in range(len(group))]
-            rewards += _step_estimates(forecast) if steps else []
-        ids = list(self._index)
-        paid = np.array([name in done for name in ids])
-        return Prediction(ids, paid, Estimate(*np.array(scores).T), rewards if steps else None)
+        model, rewards = self.reward_model, list[Estimate]()
+        scores, ids = model.estimates(self._steps), list(self._index)
+        for group in in_groups(self._steps, GROUP_STEPS * self._steps[0].shape[1]) if steps else ():
+            totals = scores.mean[len(rewards) :][: len(group)]
+            rewards += _step_estimates(model.chain.forecast(group), totals)
+        paid = np.array([name in model.taken for name in ids])
+        return Prediction(ids, paid, scores, rewards if steps else None)
 
     def close(self) -> None:
         self.ledger.close()
 
 
-def _step_estimates(forecast: Forecast) -> list[Estimate]:
-    mean = forecast.adding_up(forecast.step_rewards()[:, None], forecast.mean[:, None])
-    draws: Tensor = forecast.adding_up(torch.cat(list(forecast.step_draws()), 1), forecast.draws)
+def _step_estimates(forecast: Forecast, totals: np.ndarray) -> list[Estimate]:
+    standard = torch.from_numpy(totals - forecast.unit.centre) / forecast.unit.scale
+    mean = forecast.adding_up(forecast.step_rewards()[:, None], standard[:, None])
+    drawn = forecast.likelihood.expected(forecast.draws)
+    draws: Tensor = forecast.adding_up(torch.cat(list(forecast.step_draws()), 1), drawn)
     table = np.vstack([mean.numpy().T, np.quantile(draws.numpy(), INTERVAL, axis=1)])
     return [Estimate(*part) for part in np.split(table, forecast.lengths.cumsum(0)[:-1], 1)]

@@ -1,7 +1,7 @@
 """Reasons not to rely on a run's figures, each with what to do."""
 
 from gp_rl.rewards.combining import Combiner
-from gp_rl.rewards.inspection import lack_of_signal, told_only_when_it_happens, unmeasured
+from gp_rl.rewards.inspection import lack_of_signal, told_only_when_it_happens, why_no_estimate
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import Metrics
 
@@ -17,12 +17,8 @@ def cautions(
 
     `new_goal` says that `combine` has changed since the last iteration.
     """
-    if not ledger.ranges():
-        return ["there is no estimate, since no episode has a score; the ledger has the reasons"]
-    if lacking := unmeasured(ledger, combiner):
-        return [no_estimate(lacking)]
-    if flat := lack_of_signal(ledger, combiner, least=2):
-        return [flat]
+    if reason := why_no_estimate(ledger, combiner) or lack_of_signal(ledger, combiner, least=2):
+        return [reason]
     found = list(filter(None, [told_only_when_it_happens(ledger, combiner)]))
     if (doubt := last.get("doubt") or 0) > HIGH_DOUBT:
         found.append(
@@ -41,13 +37,6 @@ def cautions(
             "`gp-rl resume RUN --more N` trains it for that"
         )
     return found
-
-
-def no_estimate(components: list[str]) -> str:
-    return (
-        f"there is no estimate, since no episode has a value for the component {components[0]!r}; "
-        "tell one, or give it the weight 0"
-    )
 
 
 def coverage(checks: list[Metrics]) -> float:

@@ -4,23 +4,27 @@ A proposal is on disk before its requests are. An iteration counts once its chec
 log and the policy files go first, and a resumed run sets them back to match.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
 
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError
+from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.setup import Learner, Setup
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.ledger import Ledger
-from gp_rl.runs.folder import LEDGER, RunFolder
-from gp_rl.runs.tree import OUTLINE, flatten, plain_values, unflatten
+from gp_rl.runs.board import tensorboard_log
+from gp_rl.runs.checkpoint import CHECKPOINT, VERSION, damage_in
+from gp_rl.runs.folder import BEST_POLICY, LEDGER, Metrics, RunFolder
+from gp_rl.runs.tree import flatten, unflatten
 
-CHECKPOINT, PROPOSAL = "checkpoint.safetensors", "proposal.safetensors"
+PROPOSAL = "proposal.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +41,50 @@ class Proposal:
         return [self.episodes.ids[index] for index in self.rule.indices.tolist()]
 
 
-class Store:
-    def __init__(self, folder: RunFolder, device: torch.device, exists: bool) -> None:
-        self.folder, self.device, self.exists = folder, device, exists
-        self._stamp = folder.stamp(CHECKPOINT)
+def checkpoint_of(setup: Setup, learner: Learner, best: Policy, goals: int) -> dict[str, Any]:
+    """A change to these fields needs a new `VERSION`, and a migration in runs/checkpoint.py."""
+    agent, method = learner
+    return {
+        "version": VERSION,
+        "planned_iterations": setup.plan.planned_iterations,
+        "goals": goals,
+        "policy": agent.policy_descent.snapshot(),
+        "critic": agent.critic_descent.snapshot(),
+        "best_policy": best.state_dict(),
+        "method": method.state(),
+        "reward_model": method.reward_model and method.reward_model.state(),
+    }
 
-    def create(self, config: dict[str, Any], ledger: Ledger) -> None:
+
+class Store:
+    """`config` is None for a folder that is yet to be made."""
+
+    def __init__(self, folder: RunFolder, config: dict[str, Any] | None = None) -> None:
+        self.folder, self.config, self.session = folder, config or {}, ExitStack()
+        self._stamp = folder.stamp(CHECKPOINT)
+        self._board: Callable[[int, Metrics], None] | None = None
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.config)
+
+    def create(self, config: dict[str, Any], ledger: Ledger, policy: Policy) -> None:
         """The run's ledger begins as a copy of `ledger`."""
         self.folder.create(config, lambda: ledger.copy_to(self.folder.path / LEDGER))
-        self.exists = True
+        self.config = config
+        self.lock()
+        self.save_policies(policy)
 
-    def open_ledger(self) -> Ledger:
+    def lock(self) -> None:
+        """Until the `session` ends."""
+        self.ledger.last_iteration()  # raises first, so that a broken folder gets no lock file
+        self.session.enter_context(self.folder.locked())
+        self._board = None
+        if self.folder.stamp(CHECKPOINT) != self._stamp:
+            raise UserError(f"another trainer has continued {self.folder.path}; load it again")
+
+    @cached_property
+    def ledger(self) -> Ledger:
         if not self.folder.stamp(LEDGER):
             raise UserError(
                 f"{self.folder.path} has no ledger, so it can predict and evaluate, "
@@ -55,13 +92,13 @@ class Store:
             )
         return Ledger.open(self.folder.path / LEDGER)
 
-    def finished_metrics(self) -> list[dict[str, Any]]:
+    def close(self) -> None:
+        if (ledger := vars(self).pop("ledger", None)) is not None:
+            ledger.close()
+
+    def finished_metrics(self, checkpoint: dict[str, Any] | None) -> list[Metrics]:
         """The log, less a last line whose checkpoint did not follow."""
-        done = 0
-        if self.folder.stamp(CHECKPOINT):
-            with self.damage_in(CHECKPOINT), safe_open(self.folder.path / CHECKPOINT, "pt") as file:
-                done = int(file.get_tensor("iterations"))
-        metrics = self.folder.metrics()
+        metrics, done = self.folder.metrics(), checkpoint["iterations"] if checkpoint else 0
         if not self.folder.stamp(LEDGER):
             return metrics
         if len(metrics) < done or (not done and len(metrics) > 1):
@@ -71,62 +108,41 @@ class Store:
             )
         return metrics[:done]
 
-    def check_current(self) -> None:
-        if self.folder.stamp(CHECKPOINT) != self._stamp:
-            raise UserError(f"another trainer has continued {self.folder.path}; load it again")
+    def save_policies(self, latest: Policy, best: Policy | None = None) -> None:
+        self.folder.save_policy(latest.state_dict())
+        if best:
+            self.folder.save_policy(best.state_dict(), BEST_POLICY)
 
-    def save_checkpoint(self, iterations: int, state: dict[str, Any]) -> None:
-        try:
-            self.folder.save_policy(
-                flatten(state) | {"iterations": torch.tensor(iterations)}, CHECKPOINT
+    def log(self, row: Metrics, tensorboard: bool) -> None:
+        self.folder.log(row, durable=True)
+        if tensorboard:
+            self._board = self._board or self.session.enter_context(
+                tensorboard_log(self.folder.path, row["iteration"])
             )
+            self._board(row["iteration"], row)
+
+    def save_checkpoint(self, iterations: int, checkpoint: dict[str, Any]) -> None:
+        tensors = flatten(checkpoint) | {"iterations": torch.tensor(iterations)}
+        try:
+            self.folder.save_policy(tensors, CHECKPOINT)
         finally:
             self._stamp = self.folder.stamp(CHECKPOINT)
-
-    def checkpoint(self) -> dict[str, Any] | None:
-        return self._read(CHECKPOINT)
-
-    def outline(self) -> dict[str, Any] | None:
-        """The checkpoint with None for each tensor, which is quick to read."""
-        if not self.folder.stamp(CHECKPOINT):
-            return None
-        with self.damage_in(CHECKPOINT), safe_open(self.folder.path / CHECKPOINT, "pt") as file:
-            return plain_values(file.get_tensor(OUTLINE))
 
     def save_proposal(self, proposal: Proposal) -> None:
         tree = _fields(proposal) | {"episodes": _fields(proposal.episodes)}
         self.folder.save_policy(flatten(tree | {"rule": _fields(proposal.rule)}), PROPOSAL)
 
-    def proposal(self) -> Proposal | None:
-        if (tree := self._read(PROPOSAL)) is None:
-            return None
-        with self.damage_in(PROPOSAL):
-            episodes, rule = Episodes(**tree["episodes"]), Rule(**tree["rule"])
-            return Proposal(tree["iteration"], episodes, tree["own_rewards"], rule)
-
-    def _read(self, name: str) -> dict[str, Any] | None:
-        if not self.folder.stamp(name):
-            return None
-        with self.damage_in(name):
-            return unflatten(self.folder.policy(name), self.device)
-
-    @contextmanager
-    def damage_in(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except (
-            IndexError,
-            KeyError,
-            SafetensorError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise UserError(
-                f"{self.folder.path / name} is damaged, or is for another kernel: {error!r}"
-            ) from error
+    def proposal(self, iteration: int, device: torch.device) -> Proposal | None:
+        """That of `iteration`, if it was made before a stop."""
+        found = None
+        with damage_in(self.folder, PROPOSAL):
+            tree = self.folder.stamp(PROPOSAL) and unflatten(self.folder.policy(PROPOSAL), device)
+            if tree and tree["iteration"] == iteration:
+                episodes, rule = Episodes(**tree["episodes"]), Rule(**tree["rule"])
+                found = Proposal(iteration, episodes, tree["own_rewards"], rule)
+        if self.ledger.last_iteration() >= iteration + bool(found):
+            raise UserError(f"{self.folder.path} is damaged: its ledger is ahead of the rest")
+        return found
 
 
 def _fields(record: Any) -> dict[str, Any]:

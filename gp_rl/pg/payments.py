@@ -1,129 +1,140 @@
-"""From the ledger to a method: this batch's payments, and what has changed about earlier ones."""
+"""A run's payments: asking within the budget, getting the scores, and reading them back."""
 
+import math
 import warnings
+from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
-import numpy as np
 import torch
 
-from gp_rl.episodes import Result
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.policy import Policy
-from gp_rl.pg.checkpoint import Proposal
-from gp_rl.pg.methods.base import Backlog, Payments
+from gp_rl.pg.checkpoint import Proposal, Store
+from gp_rl.pg.config import AUTO
+from gp_rl.pg.methods.base import Paid
+from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.pg.setup import Setup
 from gp_rl.quadrature import Rule
-from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.database import DONE, OPEN
-from gp_rl.rewards.inspection import unmeasured
+from gp_rl.rewards.inspection import (
+    check_failing_components,
+    lack_of_signal,
+    told_only_when_it_happens,
+    unmeasured,
+)
 from gp_rl.rewards.labels import has_label, label
 from gp_rl.rewards.ledger import INHERITED, Ledger
-from gp_rl.rewards.results import totals
+from gp_rl.rewards.reading import read_results
+from gp_rl.rewards.scoring import Scorer
 from gp_rl.runs.folder import CONFIG, LEDGER, PathLike, RunFolder
+from gp_rl.settings import function_of
+
+EXTERNAL = "external"
 
 
-class Basis(NamedTuple):
-    """What a run's estimates rest on."""
+class Payments:
+    def __init__(self, setup: Setup, store: Store | None, executor: Executor | None) -> None:
+        self._setup, self._store, self._executor = setup, store, executor
+        self._first_ledger = Ledger.in_memory(setup.refusal_of_scores)
+        self._warned: set[Any] = set()
+        self.scorer: Scorer | None = None
 
-    taken: dict[str, int]  # the revision of each result, in the order that the method got them
-    totals: dict[str, float | None]  # what each came to when its components were combined
-    goals: int  # how often `combine` had changed
+    @property
+    def ledger(self) -> Ledger:
+        """In memory until the run folder is made, with the first requests."""
+        return self._store.ledger if self._store and self._store.exists else self._first_ledger
 
-    @classmethod
-    def of(cls, checkpoint: dict[str, Any]) -> Self:
-        return cls(checkpoint["taken"], checkpoint.get("totals", {}), checkpoint.get("goals", 0))
+    def make_scorer(self) -> None:
+        setup, reward = self._setup, self._setup.code["reward"]
+        if not (self.scorer or reward is None or reward == EXTERNAL):
+            if not (isinstance(reward, str) or callable(reward)):
+                raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
+            terms = setup.method.remembers, setup.plan.budget, setup.combiner()
+            self.scorer = Scorer(
+                function_of("reward", reward), setup.scoring, self._executor, *terms
+            )
 
+    @property
+    def budget_is_spent(self) -> bool:
+        return self.ledger.spent() >= (self._setup.plan.budget or math.inf)
 
-class Intake:
-    """`taken` and `totals` are those of the results that the method holds, as in a `Basis`."""
+    def allowance(self, iteration: int) -> Allowance:
+        plan = self._setup.plan
+        budget_left = max((plan.budget or math.inf) - self.ledger.spent(before=iteration), 0)
+        most = plan.paid if isinstance(plan.paid, int) else plan.episodes
+        iterations_left = max((plan.planned_iterations or 0) - iteration + 1, 0) or math.inf
+        return Allowance(
+            int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left
+        )
 
-    def __init__(self, feedback: str, remembers: bool, combiner: Combiner) -> None:
-        self.feedback, self.remembers, self.combiner = feedback, remembers, combiner
-        self.taken: dict[str, int] = {}
-        self.totals: dict[str, float | None] = {}
+    def pay(self, proposal: Proposal, may_overtake: bool) -> None:
+        """With `may_overtake` it returns as soon as a worker is free."""
+        if self.scorer:
+            self.scorer.pay(self.ledger, self._setup.scoring.workers - 1 if may_overtake else 0)
+        elif proposal.own_rewards:
+            own = dict(zip(proposal.episodes.ids, proposal.own_rewards, strict=True))
+            with self.ledger.together():
+                for name in self.ledger.ids(OPEN):
+                    self.ledger.tell(name, own[name])
 
-    def restore(self, basis: Basis, new_goal: bool) -> None:
-        """For a `new_goal` no revision is left as it was, so that all is taken anew."""
-        self.taken = dict.fromkeys(basis.taken, -1) if new_goal else dict(basis.taken)
-        self.totals = dict(basis.totals)
-
-    def combines_otherwise(self, ledger: Ledger, basis: Basis) -> bool:
-        """Whether results come to other totals now. A function can change and keep its name."""
-        revisions = ledger.revisions()
-        known = {i: t for i, t in basis.totals.items() if revisions.get(i) == basis.taken[i]}
-        now = map(_total, self._read(ledger, list(known))[1].values())
-        old, new = np.array([list(known.values()), list(now)], float)  # NaN if a part is missing
-        return bool((np.abs(new - old) > 1e-9 * np.abs(old)).any())
-
-    def rehearse(self, ledger: Ledger) -> None:
-        """Raise if the results that stand cannot be combined."""
-        for name, result in self._in_full(ledger, ledger.ids(DONE)).items():
-            self.combiner.rehearse(name, result, ledger.steps(name))
-
-    def usable(self, ledger: Ledger, proposal: Proposal) -> bool:
-        """Whether the method has anything to learn from."""
-        done = ledger.ids(DONE, proposal.iteration)
-        if self.remembers or not (done and ledger.component_names()):
-            return bool(self.taken or done)
-        told = self._in_full(ledger, done)
-        lacking = {i: found for i, r in told.items() if (found := self.combiner.missing(r))}
-        never = unmeasured(ledger, self.combiner) if lacking else []
-        for name, found in lacking.items():
-            message = f"episode {name} lacks {(never or found)[0]!r}, and only 'posterior' can do"
-            if never:
-                raise UserError(f"{message} without; no episode of this run is complete")
-            warnings.warn(f"passed over: {message} without", stacklevel=1)
-        return len(lacking) < len(done)
-
-    def payments(self, ledger: Ledger, batch: Batch, proposal: Proposal) -> Payments:
+    def paid(self, batch: Batch, proposal: Proposal) -> Paid:
         """The proposal's requests that are of use. They share the weight of the others."""
+        ledger, setup, rule = self.ledger, self._setup, proposal.rule
         with ledger.unchanging():
-            done = set(ledger.ids(DONE, proposal.iteration))
-            told, results = self._take(ledger, [name for name in proposal.ids if name in done])
-        ids = [name for name in told if self.remembers or results[name] is not None]
-        rule = proposal.rule
-        if len(ids) < len(proposal.ids):
+            standing = ledger.revisions() if proposal.ids else {}
+            done = {name: standing[name] for name in proposal.ids if name in standing}
+            scored = read_results(ledger, done, setup.combiner(), setup.plan.feedback)
+        if not setup.method.remembers:
+            scored = [one for one in scored if self._is_complete(one)]
+        if len(ids := {one.id for one in scored}) < len(proposal.ids):
             kept = torch.tensor([name in ids for name in proposal.ids], device=rule.indices.device)
             weights = rule.weights[kept]
             rule = Rule(rule.indices[kept], weights / weights.sum(), rule.worst_case_error)
-        return Payments(batch, rule, ids, [results[i] for i in ids], [told[i] for i in ids])
+        return Paid(batch, rule, scored)
 
-    def backlog(self, ledger: Ledger, iteration: int) -> Backlog:
-        """Of the requests before `iteration`."""
-        with ledger.unchanging():
-            revisions = ledger.revisions(before=iteration)
-            if anew := any(revisions.get(name) != known for name, known in self.taken.items()):
-                self.taken, self.totals = {}, {}
-            ids = [name for name in revisions if name not in self.taken]
-            present = set(ledger.ids(OPEN, iteration))
-            pending = [ledger.episode(name) for name in ledger.ids(OPEN) if name not in present]
-            episodes, (told, results) = list(map(ledger.episode, ids)), self._take(ledger, ids)
-        return Backlog(episodes, list(results.values()), list(told.values()), anew, pending)
+    def _is_complete(self, one: Any) -> bool:
+        if one.combined is not None:
+            return True
+        combiner = self._setup.combiner()
+        lacking = (never := unmeasured(self.ledger, combiner)) or combiner.missing(one.told)
+        message = f"episode {one.id} lacks {lacking[0]!r}, and only 'posterior' can do without"
+        if never:
+            raise UserError(f"{message}; no episode of this run is complete")
+        warnings.warn(f"passed over: {message}", stacklevel=1)
+        return False
 
-    def _take(self, ledger: Ledger, ids: list[str]) -> tuple[dict[str, Result], dict[str, Any]]:
-        told, results = self._read(ledger, ids)
-        if self.remembers and ids:
-            revisions = ledger.revisions()
-            self.taken |= {name: revisions[name] for name in ids}
-            self.totals |= {name: _total(result) for name, result in results.items()}
-        return told, results
+    def stop_for_want_of_scores(self, proposal: Proposal) -> None:
+        """Unless the scorer has been seen to work, or only new episodes can show that it does."""
+        ledger = self.ledger
+        if ledger.ids(DONE):
+            return
+        cause = "".join(f". The last cause: {ledger.reason(i)}" for i in proposal.ids[-1:])
+        if again := ledger.reopen(proposal.ids, self._setup.plan.budget):
+            raise UserError(
+                f"no request of iteration {proposal.iteration} got a score, so {len(again)} of "
+                f"them are open again{cause}"
+            )
+        if self.budget_is_spent:
+            raise UserError(
+                f"no score is left to learn from, and the budget is spent; tell one{cause}"
+            )
 
-    def _read(self, ledger: Ledger, ids: list[str]) -> tuple[dict[str, Result], dict[str, Any]]:
-        """Each result as it was told, and combined."""
-        told = self._in_full(ledger, ids)
-        told = {i: totals(r) if self.feedback == "episode" else r for i, r in told.items()}
-        return told, {i: self.combiner.of_result(i, r, ledger.steps(i)) for i, r in told.items()}
-
-    def _in_full(self, ledger: Ledger, ids: list[str]) -> dict[str, Result]:
-        names = ledger.component_names()
-        return {i: self.combiner.in_full(i, ledger.rewards(i), names) for i in ids}
-
-
-def _total(combined: np.ndarray | None) -> float | None:
-    return None if combined is None else float(combined.sum())
+    def finish(self, proposal: Proposal) -> None:
+        """After its iteration: free what is not needed again, and look for faults in the scores."""
+        ledger, setup, combiner = self.ledger, self._setup, self._setup.combiner()
+        # The paper's methods never read an episode again. A folder keeps those that cost something.
+        if not (setup.method.remembers or (setup.has_scorer and self._store)):
+            ledger.drop_episodes(proposal.ids)
+        for check in (lack_of_signal, told_only_when_it_happens) if proposal.ids else ():
+            if check not in self._warned and (fault := check(ledger, combiner)):
+                self._warned.add(check)
+                warnings.warn(fault, stacklevel=1)
+        if not self.scorer:  # a scorer looks at each result as it comes
+            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.max_failures)
 
 
 def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy: Policy) -> None:

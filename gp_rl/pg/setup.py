@@ -1,12 +1,103 @@
-"""What a run derives from its plan: how many episodes it pays for."""
+"""What a run is set up with, checked, and the parts that learn, as they are at first."""
 
 import math
 import warnings
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from gp_rl.errors import UserError
-from gp_rl.pg.config import AUTO, PAID, Plan
-from gp_rl.pg.methods.base import Estimator
-from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.compute.devices import resolve_device
+from gp_rl.envs.making import make_simulator
+from gp_rl.envs.slot import EnvSlot, StoredEnv
+from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.errors import UserError, look_up
+from gp_rl.nets.layers import seeded
+from gp_rl.pg.agent.losses import ALGORITHMS
+from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.update import Agent
+from gp_rl.pg.config import AUTO, PAID, Plan, configure
+from gp_rl.pg.methods import METHODS
+from gp_rl.pg.methods.base import Context, Estimator
+from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.labels import entry_of
+from gp_rl.runs.user_code import UserCode
+from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.settings import function_of
+
+
+class Learner(NamedTuple):
+    agent: Agent
+    method: Estimator
+
+
+class Setup:
+    def __init__(self, env: Any, code: UserCode, settings: dict[str, Any]) -> None:
+        plan, self.scoring, self.learning, surrogate = configure(settings)
+        self.method = method = look_up("method", plan.method, METHODS)
+        self.plan, self.code = replace(plan, paid=paid_per_iteration(plan, method)), code
+        selector = method.default_selector if surrogate.selector is None else surrogate.selector
+        self.surrogate = replace(surrogate, selector=selector)
+        self.refusal_of_scores = refusal_of_scores(plan, method)
+        if self.scoring.asynchronous:
+            self.check_remembers("uses late scores")
+        for name in ("acquisition", "terms", "likelihood"):
+            if code.sources[name] is not None:
+                self.check_remembers(f"takes {name}")
+        self.has_scorer = code.sources["reward"] is not None or "reward" in code.refusals
+        if code.sources["combine"] is not None and not self.has_scorer:
+            raise UserError("the environment's own reward has no components to combine")
+
+        self.slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
+        if not isinstance(env, StoredEnv):
+            self.slot.check(own_reward=not self.has_scorer)
+        self.encoder = ObservationEncoder(self.slot.spaces.observation)
+        widths = pairwise([self.encoder.size, *self.learning.hidden])
+        self.device = resolve_device(plan.device, sum(map(math.prod, widths)))
+
+    def check_remembers(self, what: str) -> None:
+        if not self.method.remembers:
+            raise UserError(f"only 'posterior' {what}, not {self.plan.method!r}")
+
+    def config(self) -> dict[str, Any]:
+        """For a new run folder."""
+        groups = self.plan, self.scoring, self.learning, self.surrogate
+        settings = {name: value for group in groups for name, value in asdict(group).items()}
+        sources = entry_of("env", self.slot.source) | self.code.changes({})
+        return {
+            "command": "train",
+            **sources,
+            "spaces": self.slot.spaces.to_json(),
+            "settings": settings,
+        }
+
+    def seed(self, stream: Stream, iteration: int = 0) -> int:
+        return derive_seeds(self.plan.seed, stream, iteration)[0]
+
+    def combiner(self) -> Combiner:
+        return Combiner(self.code["combine"], self.refusal_of_scores)
+
+    def new_agent(self) -> Agent:
+        factory = (
+            None if self.code["policy"] is None else function_of("policy", self.code["policy"])
+        )
+        actions, algorithm = actions_of(self.slot.spaces.action), ALGORITHMS[self.plan.algo]
+        with seeded(self.seed(Stream.AGENT)):
+            policy = Policy(self.encoder, actions, self.learning)  # FACTORY
+            policy = policy.to(self.device)
+            return Agent(policy, algorithm, self.learning, self.method.critic_clocks)
+
+    def new_method(self, policy: Any) -> Estimator:
+        settings = self.plan, self.learning, self.surrogate
+        with seeded(self.seed(Stream.ESTIMATOR)):
+            return self.method(Context(self.code, self.slot.spaces, *settings, self.device, policy))
+
+    def new_learner(self) -> Learner:
+        if self.code["acquisition"] is not None:
+            function_of("acquisition", self.code["acquisition"])
+        self.combiner()
+        agent = self.new_agent()
+        return Learner(agent, self.new_method(agent.policy))
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:
@@ -22,7 +113,7 @@ def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:
         warnings.warn(
             f"method {plan.method!r} pays for all {plan.episodes} episodes of an iteration, "
             f"not {plan.paid}; lower `episodes` to pay for fewer",
-            stacklevel=3,
+            stacklevel=4,
         )
     return plan.episodes
 
@@ -38,10 +129,3 @@ def refusal_of_scores(plan: Plan, method: type[Estimator]) -> str | None:
     if plan.feedback == "episode":
         raise UserError(reason)
     return reason
-
-
-def allowance(plan: Plan, iterations_done: int, paid_so_far: int) -> Allowance:
-    budget_left = max((plan.budget or math.inf) - paid_so_far, 0)
-    most = plan.paid if isinstance(plan.paid, int) else plan.episodes
-    iterations_left = max((plan.planned_iterations or 0) - iterations_done, 0) or math.inf
-    return Allowance(int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left)

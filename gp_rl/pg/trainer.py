@@ -1,59 +1,191 @@
-"""The training loop: propose, tell, update."""
+"""`Trainer`: what users call. Its parts do the work."""
 
 import math
-import time
 import warnings
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from copy import deepcopy
+from dataclasses import fields, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from gp_rl.envs.rollout import roll_out
-from gp_rl.episodes import Episode, Episodes
-from gp_rl.errors import UserError, whole_number
+from gp_rl.envs.making import EnvSource
+from gp_rl.envs.slot import StoredEnv
+from gp_rl.episodes import Episode, Observations
+from gp_rl.errors import Caution, UserError, whole_number
+from gp_rl.kernels import KernelFactory
 from gp_rl.pg.agent.acting import Actor
-from gp_rl.pg.agent.batch import flat_observations, make_batch
-from gp_rl.pg.checkpoint import Proposal
-from gp_rl.pg.config import AUTO
-from gp_rl.pg.requests import episode_id
-from gp_rl.pg.review import Reviewed
-from gp_rl.pg.run import EXTERNAL
-from gp_rl.pg.setup import allowance
-from gp_rl.rewards.database import DONE, FAILED, OPEN
-from gp_rl.rewards.inspection import (
-    check_failing_components,
-    lack_of_signal,
-    told_only_when_it_happens,
-)
+from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.checkpoint import Store
+from gp_rl.pg.config import AUTO, Plan
+from gp_rl.pg.history import History
+from gp_rl.pg.loop import Loop
+from gp_rl.pg.methods.best_policy import Best
+from gp_rl.pg.payments import Payments, inherit
+from gp_rl.pg.review import Review
+from gp_rl.pg.setup import Setup
+from gp_rl.reward_model.model import RewardModel
+from gp_rl.rewards.calling import RewardFunction
+from gp_rl.rewards.combining import Combination
+from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
+from gp_rl.runs.board import check_board
 from gp_rl.runs.callbacks import Callback, asks_to_stop
-from gp_rl.runs.folder import Metrics
-from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.runs.checkpoint import read_checkpoint
+from gp_rl.runs.export import export_policy
+from gp_rl.runs.folder import Metrics, PathLike, RunFolder
+from gp_rl.runs.user_code import NAMES, UserCode
+from gp_rl.seeds import Stream
+from gp_rl.settings import function_of
 
-NOTHING: Metrics = dict.fromkeys(("paid_return", "policy_loss", "critic_loss"))
+
+def _of_part(path: str) -> Any:
+    return property(attrgetter(path))
 
 
-class Trainer(Reviewed):
-    """Trains a policy while paying for the rewards of only a few episodes.
+class Trainer:
+    """Maximises a policy's expected score, E_π[score(episode)], and pays for only a few scores.
 
     Args:
         env: a Gymnasium id, an Env's class or its name as "module:Class", or a function that
             makes an Env or a VectorEnv.
-        reward: None for the environment's own; `reward(episode)`, or its name as
-            "module:function", returning one score, one number a step, or a dict of either with
-            named components; or "external" to give those through `ask` and `tell`.
-        kernel: a function from `Columns` to a GPyTorch kernel, or its name.
-        combine: the components' weights by name, or a function of the dict; by default, the sum.
-        acquisition: a function from an `EpisodeModel` to a BoTorch acquisition function, which
-            then chooses whom `posterior` pays.
+        reward: None for the environment's own; `reward(episode)`, returning one score, one number
+            a step, or a dict of either with named components; or "external" to give those
+            through `ask` and `tell`. This and every other function may be named as "module:name".
+        kernel: a function from `Columns` to a GPyTorch kernel.
         out: the run folder, which must be new or empty. Without it nothing is written.
         executor: a `concurrent.futures` executor to call `reward` on, or "ray".
         payments_from: an earlier run folder or ledger, whose scores this run starts with.
+        combine: the components' weights by name, or a function of the dict; by default, the sum.
+        acquisition: a function from an `EpisodeModel` to a BoTorch acquisition function, which
+            then chooses whom `posterior` pays.
+        policy: a function from the observation space and a number of outputs to a torch module.
+        terms: further `Term`s for `posterior`'s model of the score.
+        likelihood: for scores that are no value plus noise: a GPyTorch likelihood, or a function
+            from latent values to a torch distribution.
         **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
+
+    Example:
+        >>> trainer = gp_rl.Trainer("toy", lambda episode: episode.observations[-1, 0], budget=10)
+        >>> action, _ = trainer.learn(2).predict([0.5], best=True)
     """
 
-    _said: tuple[object, ...] = ()  # the checks that have given their warning
+    plan, scoring = _of_part("_setup.plan"), _of_part("_setup.scoring")
+    learning, surrogate = _of_part("_setup.learning"), _of_part("_setup.surrogate")
+    device, has_scorer = _of_part("_setup.device"), _of_part("_setup.has_scorer")
+    simulator, ledger = _of_part("_setup.slot.env"), _of_part("_payments.ledger")
+    metrics, policy = _of_part("_history.metrics"), _of_part("_history.policy")
+    agent, estimator = _of_part("_loop.learner.agent"), _of_part("_loop.learner.method")
+    last_episodes = _of_part("_loop.last_episodes")
+
+    def __init__(
+        self,
+        env: EnvSource,
+        reward: RewardFunction | str | None = None,
+        method: str = Plan.method,
+        algo: str = Plan.algo,
+        episodes: int = Plan.episodes,
+        paid: int | str | None = None,
+        budget: int | None = None,
+        planned_iterations: int | None = None,
+        horizon: int | None = None,
+        kernel: KernelFactory | str | None = None,
+        seed: int = Plan.seed,
+        device: str | torch.device = Plan.device,
+        out: PathLike | None = None,
+        executor: Executor | str | None = None,
+        payments_from: PathLike | None = None,
+        combine: Combination | None = None,
+        acquisition: Callable[..., Any] | str | None = None,
+        policy: Callable[..., torch.nn.Module] | str | None = None,
+        terms: Sequence[Any] | str | None = None,
+        likelihood: Any = None,
+        **settings: Any,
+    ) -> None:
+        settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
+        settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
+        given = dict(
+            zip(
+                NAMES,
+                (reward, kernel, combine, acquisition, terms, likelihood, policy),
+                strict=True,
+            )
+        )
+        store = None if out is None else Store(RunFolder(out))
+        if store:
+            store.folder.check_unused()
+        self._assemble(
+            env, UserCode(given), store, settings | {"device": device, "executor": executor}
+        )
+        self._payments.make_scorer()
+        check_board(self.plan.tensorboard, bool(store))
+        if payments_from is not None:
+            self._setup.check_remembers("uses earlier scores")
+            inherit(
+                self.ledger,
+                payments_from,
+                env if isinstance(env, str) else None,
+                reward,
+                self.policy,
+            )
+
+    def _assemble(
+        self, env: Any, code: UserCode, store: Store | None, settings: dict[str, Any]
+    ) -> None:
+        executor = (
+            settings.pop("executor") if isinstance(settings.get("executor"), Executor) else None
+        )
+        self._setup = setup = Setup(env, code, settings | {"device": str(settings["device"])})
+        self._payments = Payments(setup, store, executor)
+        self._history = History(setup, store, self._payments)
+        self._loop = Loop(setup, store, self._payments, self._history)
+        self._review = Review(self._loop)
+        self._predict_rng = np.random.default_rng(setup.seed(Stream.PREDICT))
+
+    @classmethod
+    def load(
+        cls,
+        run_folder: PathLike,
+        env: EnvSource | None = None,
+        reward: RewardFunction | str | None = None,
+        kernel: KernelFactory | str | None = None,
+        device: str | torch.device = Plan.device,
+        combine: Combination | None = None,
+        acquisition: Callable[..., Any] | str | None = None,
+        moved: bool = False,
+        policy: Callable[..., torch.nn.Module] | str | None = None,
+        terms: Sequence[Any] | str | None = None,
+        likelihood: Any = None,
+        **scoring: Any,
+    ) -> Self:
+        """A run, to act with its last policy or to go on. Only `learn`, `ask` and `tell` write.
+
+        Pass again what was a Python object: `policy` to act, `env` to run episodes, and the rest to
+        train. `combine`, `terms` and `likelihood` may change, and so may `workers` and the other
+        settings of calling the reward. `moved` says that a function of another name is the same.
+        """
+        folder, self = RunFolder(run_folder), cls.__new__(cls)
+        config = folder.config_of("train")
+        if fixed := sorted(scoring.keys() - {field.name for field in fields(Scoring)}):
+            raise UserError(f"{fixed[0]!r} is no setting that a run can change on the way")
+        given = dict(
+            zip(
+                NAMES,
+                (reward, kernel, combine, acquisition, terms, likelihood, policy),
+                strict=True,
+            )
+        )
+        code, store = UserCode(given, folder, config, moved), Store(folder, config)
+        settings = {**config["settings"], **scoring, "device": device}
+        self._assemble(StoredEnv(folder.path, config, env), code, store, settings)
+        self._setup.has_scorer = bool(config.get("reward"))
+        self._history.open(store, read_checkpoint(folder, device=None))
+        if policy is not None or not config.get("policy"):  # nothing to import, so check it now
+            self._acting(best=bool(self._history.best_iteration))
+        return self
 
     def learn(self, iterations: int, callback: Callback | None = None) -> Self:
         """Run that many more iterations, and give each one's metrics to `callback`.
@@ -61,37 +193,37 @@ class Trainer(Reviewed):
         It returns sooner if `callback` returns False, when external rewards are needed, or when
         the budget is spent and the method cannot go on without payments.
         """
-        if not whole_number("iterations", iterations, minimum=0):
-            return self
-        with self._training():
-            if self.plan.planned_iterations is None:
-                self.plan = replace(self.plan, planned_iterations=iterations)
-            self._advance(iterations, callback)
+        if whole_number("iterations", iterations, minimum=0):
+            with self._loop.session():
+                if self.plan.planned_iterations is None:
+                    self._setup.plan = replace(self.plan, planned_iterations=iterations)
+                self._advance(iterations, callback)
         return self
 
     def resume(self, callback: Callback | None = None) -> Self:
         """`learn` for what is left of the planned iterations."""
-        with self._training():
+        with self._loop.session():
             if self.plan.planned_iterations is None:
                 raise UserError("this run has no planned end, so say how many iterations to add")
-            begun = bool(self._proposal or self._stored)  # even past the plan, it has been paid for
+            begun = bool(self._loop.open)  # even past the plan, it has been paid for
             self._advance(max(self.plan.planned_iterations - len(self.metrics), begun), callback)
         return self
 
     def _advance(self, iterations: int, callback: Callback | None) -> None:
+        loop, scorer = self._loop, self._payments.scorer
         for _ in range(iterations):
-            self._propose()
-            self._pay()
-            if not self._update() or asks_to_stop(callback, self.metrics[-1]):
+            loop.propose()
+            loop.pay()
+            if not loop.update() or asks_to_stop(callback, self.metrics[-1]):
                 break
-        if self.scorer and self.scoring.asynchronous:
-            self.scorer.pay(self.ledger)
-        self._bring_log_up_to_date()
+        if scorer and self.scoring.asynchronous:
+            scorer.pay(self.ledger)
+        loop.bring_log_up_to_date()
 
     def expected_iterations(self) -> int:
         """The planned iterations, or fewer if the budget will not last for them."""
         plan, planned = self.plan, self.plan.planned_iterations or 1
-        if self.estimator.paces_itself or not plan.budget:
+        if self._setup.method.paces_itself or not plan.budget:
             return planned
         return min(planned, math.ceil(plan.budget / int(plan.paid or 1)))
 
@@ -103,164 +235,120 @@ class Trainer(Reviewed):
         """
         if self.scoring.asynchronous:
             raise UserError("an asynchronous run calls its reward itself; use `learn`")
-        with self._training():
-            if self._stored:
-                self._propose()
-            self._update()
-            while not (self._proposal or self._finished()):
-                self._propose()
-                if not self._update():
+        with (loop := self._loop).session():
+            loop.update()
+            while not (loop.open or self._finished()):
+                loop.propose()
+                if not loop.update():
                     break
-            self._bring_log_up_to_date()
+            loop.bring_log_up_to_date()
         return self.ledger.open_requests()
 
     def _finished(self) -> bool:
-        plan = self.plan
-        nothing_to_ask = self._budget_is_spent() or (
-            plan.paid == AUTO and plan.planned_iterations is not None
-        )
+        paced = self.plan.paid == AUTO and self.plan.planned_iterations is not None
+        nothing_to_ask = paced or self._payments.budget_is_spent
         return nothing_to_ask and len(self.metrics) >= self.expected_iterations()
-
-    def _budget_is_spent(self) -> bool:
-        return self.ledger.spent() >= (self.plan.budget or math.inf)
 
     def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
         """Record a score, a reward for each step, or components. `ask` or `learn` then uses it.
 
         None, NaN or infinity records a failure. Only `correct` replaces an earlier score.
         """
-        self.ledger.take(episode_id, score, correct, self.combiner.check)
+        self.ledger.take(episode_id, score, correct, self._setup.combiner().check)
 
     def withdraw(self, episode_id: str) -> None:
         """Take a score back, or give up on an open request. Either counts as failed."""
         self.ledger.fail(episode_id, "withdrawn", correct=True, final=True)
 
-    @torch.no_grad()
-    def _propose(self) -> None:
-        """Roll out, choose and open requests, unless some are open or the run is over."""
-        if self._proposal:
-            return
-        iteration, started = len(self.metrics) + 1, time.perf_counter()
-        allowed = allowance(self.plan, len(self.metrics), self.ledger.spent(before=iteration))
-        if not (allowed.most or self.estimator.paces_itself):
-            return
-        stored, self._stored, self._torn = self._stored, None, True
-        episodes, own = (stored.episodes, stored.own_rewards) if stored else self._roll_out()
-        if self.policy.scaler.count == 0:
-            self._rescale(episodes)  # the first policy all but ignores its input
-        self._batch, seed = make_batch(episodes, self.policy), self._seed(Stream.CHOICE, iteration)
-        if self.estimator.remembers:
-            self.estimator.revise(self._batch, self.intake.backlog(self.ledger, iteration), seed)
-        rule = self.estimator.choose(self._batch, allowed, seed)
-        # What was asked before a stop stands, even if another machine would choose otherwise.
-        proposal = stored or Proposal(iteration, episodes, own, rule)
-        if proposal.ids and not stored:
-            self._save_proposal(proposal)
-        self.ledger.request((episodes[i] for i in proposal.rule.indices.tolist()), iteration)
-        self._proposal, self._seconds, self._torn = proposal, time.perf_counter() - started, False
+    @property
+    def best(self) -> Best | None:
+        """What is known of the policy that `best=True` selects. Only `posterior` keeps one.
 
-    def _roll_out(self) -> tuple[Episodes, list[np.ndarray] | None]:
-        plan, iteration = self.plan, len(self.metrics) + 1
-        self._slot.check(own_reward=not self.has_scorer)
-        ids = [episode_id(plan.seed, iteration, index) for index in range(plan.episodes)]
-        seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
-        act = partial(Actor(self.policy), rng=self._rng(Stream.ACTIONS))
-        episodes, own_rewards = roll_out(self.simulator, act, ids, seeds, plan.horizon)
-        return episodes, own_rewards if self.reward is None else None
-
-    def _pay(self) -> None:
-        if self._proposal is None or self.reward == EXTERNAL:
-            return
-        if self.scorer:
-            self.scorer.pay(self.ledger, self.scoring.workers - 1 if self._may_overtake else 0)
-            return
-        own = dict(zip(self._proposal.episodes.ids, self._proposal.own_rewards or (), strict=True))
-        with self.ledger.together():
-            for name in self.ledger.ids(OPEN):
-                self.ledger.tell(name, own[name])
+        It is judged anew if a score or `combine` has changed, and None if there is no estimate.
+        Any `cautions` come with it as warnings.
+        """
+        if best := self._review.best():
+            self._warn()
+        return best
 
     @property
-    def _may_overtake(self) -> bool:
-        """Whether to update while scores are out. The first ones are always waited for."""
-        return self.scoring.asynchronous and bool(self.intake.taken)
+    def cautions(self) -> list[str]:
+        """Reasons not to rely on the run's figures, each with what to do."""
+        return self._review.cautions()
 
-    @torch.no_grad()
-    def _update(self) -> bool:
-        """Learn from the proposal if its rewards are in, and say whether they were."""
-        proposal, started = self._proposal, time.perf_counter()
-        if proposal is None or (self.ledger.ids(OPEN) and not self._may_overtake):
-            return False
-        if not (usable := self.intake.usable(self.ledger, proposal)):
-            self._stop_for_want_of_scores(proposal)
-        self._torn = True
-        notes = self._learn_from(proposal) if usable else NOTHING | self.estimator.pass_over()
-        if self.metrics:
-            self._rescale(proposal.episodes)
-        self._proposal, self.last_episodes = None, proposal.episodes
-        self._record(proposal, notes, self._seconds + time.perf_counter() - started)
-        self._save_iteration()
-        self._torn = False
-        # These will not be read again, and nothing is lost that cost anything and had a home.
-        if not self.estimator.remembers and (self.reward is None or self.store is None):
-            self.ledger.drop_episodes(proposal.ids)
-        self._look_for_faults(proposal)
-        return True
+    @property
+    def predictions(self) -> list[Metrics]:
+        """Those of the log that are for the present `combine`, and whose scores still stand."""
+        return self._review.predictions()
 
-    def _learn_from(self, proposal: Proposal) -> Metrics:
-        paid = self.intake.payments(self.ledger, self._batch, proposal)
-        critic, rng = self.agent.critic, self._rng(Stream.FIT)
-        objective, notes = self.estimator.learn(self._batch, paid, critic, rng)
-        if notes.get("best_iteration") == proposal.iteration:
-            self._best_policy.load_state_dict(self.policy.state_dict())
-        progress = min(len(self.metrics) / (self.plan.planned_iterations or math.inf), 1.0)
-        losses = self.agent.update(objective, progress, self._rng(Stream.UPDATE))
-        return {"paid_return": paid.mean_total, **notes, **losses}
+    @property
+    def reward_model(self) -> RewardModel:
+        """What `posterior` has learnt so far. Further training does not change it."""
+        return self._review.reward_model()
 
-    def _stop_for_want_of_scores(self, proposal: Proposal) -> None:
-        """Unless the scorer has been seen to work, or only new episodes can show that it does."""
-        if self.ledger.ids(DONE):
-            return
-        cause = "".join(f". The last cause: {self.ledger.reason(i)}" for i in proposal.ids[-1:])
-        if again := self.ledger.reopen(proposal.ids, self.plan.budget):
-            raise UserError(
-                f"no request of iteration {proposal.iteration} got a score, so {len(again)} of "
-                f"them are open again{cause}"
-            )
-        if self._budget_is_spent():
-            raise UserError(
-                f"no score is left to learn from, and the budget is spent; tell one{cause}"
-            )
+    def _warn(self) -> None:
+        for caution in self.cautions:
+            warnings.warn(caution, Caution, stacklevel=3)
 
-    def _look_for_faults(self, proposal: Proposal) -> None:
-        ledger, combiner = self.ledger, self.intake.combiner
-        for check in (lack_of_signal, told_only_when_it_happens) if proposal.ids else ():
-            if check not in self._said and (fault := check(ledger, combiner)):
-                self._said += (check,)
-                warnings.warn(fault, stacklevel=1)
-        if not self.scorer:  # which looks at each result as it comes
-            check_failing_components(ledger, combiner, proposal.ids, self.scoring.max_failures)
+    def predict(
+        self,
+        observation: Observations,
+        deterministic: bool = True,
+        *,
+        best: bool = False,
+        state: None = None,
+        episode_start: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation or a batch of them, as in Stable-Baselines3."""
+        rng = None if deterministic else self._predict_rng
+        observations, is_batch = self._setup.encoder.as_batch(observation)
+        _, actions = Actor(self._acting(best))(observations, rng)
+        return actions if is_batch else actions[0], None
 
-    def _record(self, proposal: Proposal, notes: Metrics, seconds: float) -> None:
-        earlier_steps = self.metrics[-1]["env_steps"] if self.metrics else 0
-        metrics = {
-            "iteration": proposal.iteration,
-            "env_steps": earlier_steps + len(proposal.episodes.actions),
-            "paid_episodes": self.ledger.spent(),
-            "failed_episodes": len(self.ledger.ids(FAILED)),
-            **notes,
-            "seconds": seconds,
-        }
-        if proposal.own_rewards:  # for the log alone: the learner never sees it
-            metrics["true_return"] = float(np.mean([r.sum() for r in proposal.own_rewards]))
-        # JSON has no NaN.
-        lost = {
-            k: None for k, v in metrics.items() if isinstance(v, float) and not math.isfinite(v)
-        }
-        self.metrics.append(metrics | lost)
+    def evaluate(
+        self,
+        episodes: int = 10,
+        reward: RewardFunction | str | None = None,
+        deterministic: bool = True,
+        seed: int = 0,
+        best: bool = False,
+    ) -> np.ndarray:
+        """The returns of fresh episodes: on a run with a scorer, as its model **predicts** them.
 
-    def _rescale(self, episodes: Episodes) -> None:
-        for rows in flat_observations(episodes, self.policy):
-            self.policy.scaler.observe(rows)
+        Only a `reward` passed here is called, once an episode and outside the budget.
+        `reward="environment"` takes the environment's own, as a run without a scorer does.
+        """
+        act, horizon = Actor(self._acting(best)), self.plan.horizon
+        if own := reward == ENVIRONMENT or (reward is None and not self.has_scorer):
+            self._setup.slot.check(own_reward=True)
+        elif reward is not None:
+            reward = function_of("reward", reward)
+        rolled, returns = fresh_episodes(
+            self.simulator, act, episodes, deterministic, seed, horizon
+        )
+        if own:
+            return returns
+        if reward is not None:
+            return paid_returns(reward, rolled, self._setup.combiner())
+        model = self._review.reward_model(
+            ". Pass the scorer as reward or --reward, at one call an episode; or 'environment' "
+            "for the environment's own reward"
+        )
+        self._warn()
+        return model.predict(rolled).mean
 
-    def _rng(self, stream: Stream) -> np.random.Generator:
-        return np.random.default_rng(self._seed(stream, len(self.metrics) + 1))
+    def export(self, path: PathLike, best: bool = False) -> None:
+        """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations."""
+        policy = deepcopy(self._acting(best))
+        export_policy(path, policy.encoder.space, policy, policy.actions)
+
+    def _acting(self, best: bool) -> Policy:
+        if best and not self._history.best_iteration:
+            raise UserError("only a `posterior` run with a finished iteration has a best policy")
+        return self._history.best_policy if best else self.policy
+
+    def close(self) -> None:
+        """Close the environments, the workers and the ledger's file."""
+        for part in (self._setup.slot, self._payments.scorer, self._loop.store):
+            if part:
+                part.close()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, ScaleKernel
 
-from gp_rl.gp.noisy_kernel import StepGP, checked_gp
+from gp_rl.gp.noisy_kernel import NoisyKernel, checked_kernel
 from gp_rl.gp.safeguards import hold_in_supports, optional_fit
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
@@ -35,7 +35,7 @@ def matern(columns: Columns) -> Kernel:
 class TrainableKernel:
     """A kernel with the amplitude and the noise that its likelihood needs. It never changes."""
 
-    def __init__(self, gp: StepGP, columns: int) -> None:
+    def __init__(self, gp: NoisyKernel, columns: int) -> None:
         self.gp, self.columns = gp, columns
         self.frozen = FrozenKernel(gp.covar_module.base_kernel, columns)
 
@@ -45,8 +45,8 @@ class TrainableKernel:
             kernel = matern(columns)
         else:
             # A copy, since a factory may hand the same modules to both parts.
-            kernel = deepcopy(checked_gp(factory, columns, torch.device("cpu")).covar_module)
-        return cls(StepGP(ScaleKernel(kernel)), len(columns))
+            kernel = deepcopy(checked_kernel(factory, columns, torch.device("cpu")).covar_module)
+        return cls(NoisyKernel(ScaleKernel(kernel)), len(columns))
 
     def trained(
         self,

@@ -1,32 +1,23 @@
 """From forecasts of a reward's components to that of their combination."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import islice, repeat
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.scores import Scores
+from gp_rl.gp.episode.unit import Unit
 from gp_rl.reward_model.forecast import DRAWS_AT_A_TIME, INTERVAL, Forecast, SingleForecast
+from gp_rl.rewards.combining import Combiner
 
 Values = dict[str, np.ndarray]  # an episode's components
 
 
-class Combine(Protocol):
-    """From an episode's components and its length, to a score or a reward for each step."""
-
-    linear: bool
-
-    def needs(self, name: str) -> bool: ...
-
-    def __call__(self, result: Any, steps: int) -> np.ndarray: ...
-
-
 def slopes_of(
-    combine: Combine, values: Values, steps: int, shifts: dict[str, float]
+    combine: Combiner, values: Values, steps: int, shifts: dict[str, float]
 ) -> list[float]:
     """How the combined total moves with each component's, over ± its shift."""
 
@@ -42,23 +33,22 @@ class CombinedForecast(Forecast):
 
     `chain` has each component after those that it is linked to. `by_step` says of every
     component whether it comes step by step; those that are not in `chain` count as 0.
-    `step_noises` are the variances on each step, in each component's standard unit.
+    `step_noise` gives a component's variance on each step, in its standard unit.
     """
 
     def __init__(
         self,
         chain: dict[str, SingleForecast],
         by_step: dict[str, bool],
-        combine: Combine,
-        scores: Scores,
+        combine: Combiner,
+        unit: Unit,
         belief: Any,
-        step_noises: dict[str, float],
+        step_noise: Callable[[str], float],
     ) -> None:
-        self._step_noises = step_noises
+        self._step_noise = cache(step_noise)
         self.chain, self.by_step, self.combine = chain, by_step, combine
-        self.scores, self.belief, self._ones = scores, belief, list(chain.values())
-        self.episodes = self._ones[0].episodes
-        self.design = {name: forecast.design for name, forecast in chain.items()}
+        self.unit, self.belief, self._parts = unit, belief, list(chain.values())
+        self.episodes, self.likelihood = self._parts[0].episodes, self._parts[0].likelihood
         self._steps = list(map(len, self.episodes))
         self.whole = not any(map(combine.needs, by_step.keys() - chain.keys()))
 
@@ -72,7 +62,7 @@ class CombinedForecast(Forecast):
         components in the form and the unit that they come in."""
         tables = {}
         for (name, one), total, steps in zip(self.chain.items(), totals, rewards, strict=False):
-            in_unit = one.scores.centre + one.scores.scale * total
+            in_unit = one.unit.centre + one.unit.scale * total
             table = one.adding_up(steps, total) if self.by_step[name] else in_unit
             tables[name] = table.mT.contiguous().numpy(force=True)
         ends = np.cumsum(self._steps)
@@ -90,7 +80,7 @@ class CombinedForecast(Forecast):
     @cached_property
     def _components(self) -> list[Values]:
         rewards = [self.by_step[n] and one.step_rewards()[:, None] for n, one in self.chain.items()]
-        return next(self._as_told([one.mean[:, None] for one in self._ones], rewards))
+        return next(self._as_told([one.mean[:, None] for one in self._parts], rewards))
 
     @cached_property
     def _combined(self) -> list[np.ndarray]:
@@ -98,15 +88,15 @@ class CombinedForecast(Forecast):
 
     def _combined_draws(self, rng: np.random.Generator | None = None) -> Iterator[list[np.ndarray]]:
         """For each draw, every episode's combination. With `rng`, of components with noise."""
-        drawn = (one.draws if rng is None else one.noisy_draws(rng) for one in self._ones)
+        drawn = (one.draws if rng is None else one.noisy_draws(rng) for one in self._parts)
         totals = zip(*(draws.split(DRAWS_AT_A_TIME, 1) for draws in drawn), strict=True)
         rewards: Any = (
-            self._ones[-1].chain_draws() if any(self.by_step.values()) else repeat(repeat(None))
+            self._parts[-1].chain_draws() if any(self.by_step.values()) else repeat(repeat(None))
         )
         for total, steps in zip(totals, rewards, strict=False):
             if rng is not None and any(self.by_step.values()):
                 steps = [
-                    x + self._step_noises[name] ** 0.5 * x.new_tensor(rng.standard_normal(x.shape))
+                    x + self._step_noise(name) ** 0.5 * x.new_tensor(rng.standard_normal(x.shape))
                     for name, x in zip(self.chain, steps, strict=True)
                 ]
             for components in self._as_told(total, steps):
@@ -117,8 +107,8 @@ class CombinedForecast(Forecast):
 
     @cached_property
     def _paid_draws(self) -> Tensor:
-        """(N, k): what paying may show. A slope cannot stand for the function here: it is 0 at a
-        kink or a peak, and hides that noise on each step shifts a square or a maximum."""
+        """(N, k): what paying may show. Each draw goes through the function, since noise shifts a
+        square or a maximum, and a linear approximation would miss that."""
         return self._totals_of(self._combined_draws(np.random.default_rng(0)))
 
     @cached_property
@@ -128,31 +118,31 @@ class CombinedForecast(Forecast):
         few = islice(self._combined_draws(np.random.default_rng(0)), DRAWS_AT_A_TIME)
         return float((self._totals_of(few) - self.draws[:, :DRAWS_AT_A_TIME]).mean(0).median())
 
-    def score(self, index: int, rng: np.random.Generator) -> Tensor:
+    def scores(self, rows: slice | list[int], rng: np.random.Generator) -> Tensor:
         if self.combine.linear:
-            return super().score(index, rng)
-        draws = self._paid_draws[index]
-        return draws.quantile(draws.new_tensor([0.5, *INTERVAL]))
+            return super().scores(rows, rng)
+        draws = self._paid_draws[rows]
+        return draws.quantile(draws.new_tensor([0.5, *INTERVAL]), dim=1).mT
 
     def _standard(self, totals: Any) -> Tensor:
-        return (self._ones[0].mean.new_tensor(totals) - self.scores.centre) / self.scores.scale
+        return (self._parts[0].mean.new_tensor(totals) - self.unit.centre) / self.unit.scale
 
     @cached_property
-    def _slopes(self) -> Tensor:
+    def slopes(self) -> Tensor:
         """(N, P), between standard units, over the range in which the episodes differ."""
         ranges = [
-            one.mean.var(correction=0) + one.root.square().sum(1).mean() for one in self._ones
+            one.mean.var(correction=0) + one.root.square().sum(1).mean() for one in self._parts
         ]
-        units = [one.scores.scale for one in self._ones]
+        units = [one.unit.scale for one in self._parts]
         shifts = np.sqrt(torch.stack(ranges).clamp(min=1e-8).tolist()) * units
         slopes = [
             slopes_of(self.combine, values, steps, dict(zip(self.chain, shifts, strict=True)))
             for values, steps in zip(self._components, self._steps, strict=True)
         ]
-        return self.mean.new_tensor(np.multiply(slopes, units) / self.scores.scale)
+        return self.mean.new_tensor(np.multiply(slopes, units) / self.unit.scale)
 
     def _weighted(self, values: list[Tensor]) -> Tensor:
-        return torch.stack(values, -1) @ self._slopes.mean(0)
+        return torch.stack(values, -1) @ self.slopes.mean(0)
 
     @cached_property
     def mean(self) -> Tensor:
@@ -161,14 +151,14 @@ class CombinedForecast(Forecast):
     @cached_property
     def draws(self) -> Tensor:
         if self.combine.linear:
-            moves = [one.draws - one.mean[:, None] for one in self._ones]
+            moves = [one.draws - one.mean[:, None] for one in self._parts]
             return self.mean[:, None] + self._weighted(moves)
         return self._totals_of(self._combined_draws())
 
     @cached_property
     def noise(self) -> Tensor:
-        noises = torch.stack([one.noise for one in self._ones], -1)
-        return (noises * self._slopes.square()[:, None]).sum(-1) + 1e-12
+        noises = torch.stack([one.noise for one in self._parts], -1)
+        return (noises * self.slopes.square()[:, None]).sum(-1) + 1e-12
 
     @property
     def _has_steps(self) -> bool:
@@ -176,9 +166,9 @@ class CombinedForecast(Forecast):
 
     def step_rewards(self) -> Tensor:
         if self._has_steps:
-            return self.mean.new_tensor(np.hstack(self._combined)) / self.scores.scale
-        rewards = [one.step_rewards() for one in self._ones]
-        return self._share_out(self.mean, [one.mean for one in self._ones], rewards)
+            return self.mean.new_tensor(np.hstack(self._combined)) / self.unit.scale
+        rewards = [one.step_rewards() for one in self._parts]
+        return self._share_out(self.mean, [one.mean for one in self._parts], rewards)
 
     def _share_out(self, combined: Tensor, totals: list[Tensor], rewards: list[Tensor]) -> Tensor:
         """What is not linear in the components has no step of its own, and is paid at the last."""
@@ -188,8 +178,8 @@ class CombinedForecast(Forecast):
     def step_draws(self) -> Iterator[Tensor]:
         if self._has_steps and not self.combine.linear:
             for results in self._combined_draws():
-                yield self.mean.new_tensor(np.hstack(results))[:, None] / self.scores.scale
+                yield self.mean.new_tensor(np.hstack(results))[:, None] / self.unit.scale
             return
-        parts = (x.draws.split(DRAWS_AT_A_TIME, 1) for x in (self, *self._ones))
-        for rewards, combined, *totals in zip(self._ones[-1].chain_draws(), *parts, strict=True):
+        parts = (x.draws.split(DRAWS_AT_A_TIME, 1) for x in (self, *self._parts))
+        for rewards, combined, *totals in zip(self._parts[-1].chain_draws(), *parts, strict=True):
             yield self._share_out(combined, totals, rewards)

@@ -11,21 +11,22 @@ import torch
 from torch import Tensor
 
 from gp_rl.gp.averaging import Belief
-from gp_rl.gp.episode.design import Parts
-from gp_rl.gp.episode.priors import FREEDOM
-from gp_rl.gp.scores import Scores
+from gp_rl.gp.episode.design import Design
+from gp_rl.gp.episode.likelihoods.base import SAMPLES, ScoreLikelihood
+from gp_rl.gp.episode.likelihoods.student import FREEDOM
+from gp_rl.gp.episode.unit import Unit
 
 INTERVAL = (0.05, 0.95)
 DRAWS_AT_A_TIME = 64
 
 
 class Forecast(ABC):
-    """A belief about N episodes' scores, in the standard unit unless a method says not."""
+    """A belief about N episodes' latent scores, in the standard unit unless a method says not."""
 
     episodes: Sequence[Tensor]
-    design: Any  # their features, from which the model can make it again
     belief: Any  # the model's, until that changes
-    scores: Scores
+    likelihood: ScoreLikelihood
+    unit: Unit
     whole = True  # false if it omits a component that counts, for want of any value
 
     @property
@@ -73,28 +74,36 @@ class Forecast(ABC):
 
     def adding_up(self, rewards: Tensor, scores: Tensor) -> Tensor:
         """`rewards` (S, k) in the user's unit, shifted evenly to add up to `scores` (N, k)."""
-        centre, scale = self.scores.centre, self.scores.scale
+        centre, scale = self.unit.centre, self.unit.scale
         missing = centre + scale * (scores - self.totals(rewards))
         return scale * rewards + self.per_step(missing / self.lengths[:, None])
 
     def in_user_unit(self, values: Tensor) -> list[float]:
-        return (self.scores.centre + self.scores.scale * values).tolist()
+        return (self.unit.centre + self.unit.scale * values).tolist()
 
-    def score(self, index: int, rng: np.random.Generator) -> Tensor:
-        """The prediction of what paying will show, and the ends of its 90% interval."""
-        draws, noise = self.draws[index], self.noise[index]
-        draws = draws + noise.sqrt() * noise.new_tensor(rng.standard_t(FREEDOM, (8, len(draws))))
-        return torch.cat([self.mean[index, None], draws.quantile(draws.new_tensor(INTERVAL))])
+    @cached_property
+    def expected(self) -> Tensor:
+        """(N,): the scores to expect."""
+        likelihood = self.likelihood
+        return self.mean if likelihood.additive else likelihood.expected(self.draws).mean(1)
 
-    def expected_score(self, rng: np.random.Generator) -> Tensor:
-        """The same for the mean score of the policy that made the episodes."""
-        draws = self.draws
-        # What the model calls noise may be a bias of this policy's episodes, so half of it stays.
-        variance = draws.var(0, correction=0) / max(len(draws) - 1, 1) + self.noise.mean(0) / 4
-        errors = draws.new_tensor(rng.standard_normal((8, len(variance))))
+    def scores(self, rows: slice | list[int], rng: np.random.Generator) -> Tensor:
+        """(n, 3): the prediction of what paying will show, and the ends of its 90% interval."""
+        draws = self.likelihood.simulate(self.draws[rows], self.noise[rows], rng)
+        ends = draws.quantile(draws.new_tensor(INTERVAL), dim=1).mT
+        return torch.cat([self.expected[rows, None], ends], 1)
+
+    def mean_score(self, rng: np.random.Generator) -> Tensor:
+        """(3,): the same for the mean score of the policy that made the episodes."""
+        draws = self.likelihood.expected(self.draws)
+        variance = draws.var(0, correction=0) / max(len(draws) - 1, 1)
+        if self.likelihood.additive:
+            # What the model takes for noise may be a bias of this policy, so half of it is kept.
+            variance = variance + self.noise.mean(0) / 4
+        errors = draws.new_tensor(rng.standard_normal((SAMPLES, len(variance))))
         draws = draws.mean(0) + variance.sqrt() * errors
         ends = draws.quantile(draws.new_tensor(INTERVAL))
-        return torch.cat([self.mean.mean()[None], ends]) + self.noise_shift
+        return torch.cat([self.expected.mean()[None], ends]) + self.noise_shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,30 +111,33 @@ class SingleForecast(Forecast):
     """Of one reward. It may also depend linearly on the rewards that `linked` forecast."""
 
     episodes: Sequence[Tensor]
-    parts: Parts
-    design: Tensor
+    design: Design
+    features: Tensor
     belief: Belief
-    scores: Scores
+    likelihood: ScoreLikelihood
+    unit: Unit
     linked: Sequence["SingleForecast"] = ()
 
     def _split(self, weights: Tensor) -> list[Tensor]:
         """The weights of the features, and then those of each link."""
-        return list(weights.split([self.design.shape[1], *[1] * len(self.linked)]))
+        return list(weights.split([self.features.shape[1], *[1] * len(self.linked)]))
 
     @cached_property
     def mean(self) -> Tensor:
         own, *links = self._split(self.belief.mean)
-        return sum((w * f.mean for w, f in zip(links, self.linked, strict=True)), self.design @ own)
+        return sum(
+            (w * f.mean for w, f in zip(links, self.linked, strict=True)), self.features @ own
+        )
 
     @cached_property
     def draws(self) -> Tensor:
         own, *links = self._split(self.belief.draws)
         pairs = zip(links, self.linked, strict=True)
-        return sum((weight * other.draws for weight, other in pairs), self.design @ own)
+        return sum((weight * other.draws for weight, other in pairs), self.features @ own)
 
     @cached_property
     def noise(self) -> Tensor:
-        return self.belief.noise(self.lengths.double())
+        return self.likelihood.noise(self.belief.noises, self.draws, self.lengths.double())
 
     def noisy_draws(self, rng: np.random.Generator) -> Tensor:
         """(N, k): `draws`, each with a draw of the noise."""
@@ -136,7 +148,8 @@ class SingleForecast(Forecast):
         own, *links = self._split(weights)
         pairs = zip(links, of_linked, strict=True)
         return sum(
-            (weight * x for weight, x in pairs), self.parts.credit(self.episodes, own, self.design)
+            (weight * x for weight, x in pairs),
+            self.design.credit(self.episodes, own, self.features),
         )
 
     @cached_property

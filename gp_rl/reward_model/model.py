@@ -1,176 +1,260 @@
-"""A reward of several components, learnt together by recursive co-kriging.
+"""The learnt reward: what it takes from a ledger, what it tells users, and what a run keeps."""
 
-Components stand in a chain, the best observed first. Each is a GP of its own plus a linear
-combination of the earlier ones' posteriors (Le Gratiet and Garnier 2014): a linear model of
-coregionalisation whose mixing matrix is triangular, and is integrated out.
-"""
-
-import math
 import warnings
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from copy import copy, deepcopy
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import Components
-from gp_rl.gp.averaging import DRAWS, Belief
-from gp_rl.gp.episode.design import PARTS
-from gp_rl.gp.scores import Scores
-from gp_rl.reward_model.combined import Combine, CombinedForecast, slopes_of
-from gp_rl.reward_model.component import Recipe, RewardModel
-from gp_rl.reward_model.forecast import SingleForecast
+from gp_rl.envs.slot import stored_spaces
+from gp_rl.episodes import Episode
+from gp_rl.errors import Caution, UserError
+from gp_rl.gp.episode.steps import in_groups
+from gp_rl.kernels import KernelFactory
+from gp_rl.nets.layers import seeded
+from gp_rl.reward_model.chain import Chain
+from gp_rl.reward_model.online import EPISODES, LearntReward, OnlineRewards
+from gp_rl.reward_model.recipe import Recipe
+from gp_rl.reward_model.scored_region import OUTSIDE_SHARE, outside_share
+from gp_rl.rewards.combining import Combination
+from gp_rl.rewards.inspection import check_measured
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.reading import Scored, read_results
+from gp_rl.runs.checkpoint import CHECKPOINT, damage_in, read_checkpoint
+from gp_rl.runs.folder import LEDGER, PathLike, RunFolder
+from gp_rl.runs.user_code import UserCode
+from gp_rl.seeds import Stream, derive_seeds
+
+FIT_VERSION = 1  # a stored fit of another version is made anew from the ledger
+REFITS = 3  # of the kernel and the variances, for a model that learns all its scores at once
+GROUP_STEPS = 2**11  # each has a value for every draw, so few are in memory at a time
+NEEDS = "that takes the method `posterior`, and an iteration that finished with scores"
 
 
-class ComponentModel:
-    """It answers for the combined reward as a `RewardModel` does for a plain one."""
+class Estimate(NamedTuple):
+    """A posterior mean, and the ends of its 90% interval."""
 
-    informed = True
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
-    def __init__(self, recipe: Recipe, combine: Combine) -> None:
-        self.recipe, self.combine = recipe, combine
-        self.episodes: list[Tensor] = []
-        self.models: dict[str, RewardModel] = {}  # in the chain's order
-        self.rows: dict[str, list[int]] = {}  # for every component, the episodes that have it
-        self._unobserved: dict[str, tuple[object, dict[int, Tensor]]] = {}  # features, by Parts
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"rows": self.rows, "models": {n: m.snapshot() for n, m in self.models.items()}}
+class RewardModel:
+    """The reward that a run has learnt: `combine` of an `EpisodeGP` for each component.
+
+    It comes from `RewardModel.load(run)`, `trainer.reward_model` or `study.reward_model`, knows
+    every score in the ledger at that time, and does not change. An episode is an `Episode`, a pair
+    (observations (T + 1, ...), actions (T, ...)), or a dict with those two names.
+
+    Example:
+        >>> trainer = gp_rl.Trainer("toy", feedback="episode", budget=10).learn(2)
+        >>> model = trainer.reward_model
+        >>> rewards = model.step_rewards(trainer.last_episodes[0])
+    """
+
+    chain: Chain
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.taken: dict[str, int] = {}  # each result's revision, in the order that they came
+        self.totals: dict[str, float | None] = {}  # what each came to, combined
+        self.outdated = False  # the goal has changed, so all results are to be taken anew
 
     @classmethod
-    def restored(
-        cls, recipe: Recipe, combine: Combine, snapshot: dict[str, Any], episodes: list[Tensor]
-    ) -> tuple[Self, bool]:
-        """The model, and whether its features are the same as before."""
-        self, same = cls(recipe, combine), True
-        self.episodes, self.rows = episodes, snapshot["rows"]
-        for name, stored in snapshot["models"].items():
-            own = [episodes[row] for row in self.rows[name]]
-            self.models[name], unchanged = self.recipe.with_own_kernel().restored(stored, own)
-            same &= unchanged
-        self._settle()
-        return self, same
+    def load(
+        cls,
+        run_folder: PathLike,
+        kernel: KernelFactory | str | None = None,
+        combine: Combination | None = None,
+        terms: Any = None,
+        likelihood: Any = None,
+        env: Any = None,
+        moved: bool = False,
+    ) -> Self:
+        """That of a `posterior` run, on the CPU. It writes nothing, and needs no environment.
+
+        Args:
+            kernel, combine, terms, likelihood: again, if the run got them as Python objects. All
+                but the kernel may be others.
+            env: only for an older folder that lacks its spaces, and has no id for it.
+            moved: a kernel of another name is the run's own.
+        """
+        folder = RunFolder(run_folder)
+        config = folder.config_of("train")
+        given = {"kernel": kernel, "combine": combine, "terms": terms, "likelihood": likelihood}
+        code, fields = UserCode(given, folder, config, moved), read_checkpoint(folder)
+        if not (fields and fields["reward_model"] and folder.stamp(LEDGER)):
+            raise UserError(f"{folder.path} has no reward model: {NEEDS}")
+        settings, spaces = config["settings"], stored_spaces(folder.path, config, env)
+        with seeded(derive_seeds(settings["seed"], Stream.ESTIMATOR)[0]):
+            model = cls(Recipe(spaces, code, settings, torch.device("cpu")))
+        seed = derive_seeds(settings["seed"], Stream.REVIEW, fields["iterations"])[0]
+        with closing(Ledger.open(folder.path / LEDGER)) as ledger, torch.no_grad():
+            with damage_in(folder, CHECKPOINT):
+                model.restore(fields["reward_model"], ledger)
+            model.learn(*model.news(ledger), model.reference, seed)
+            check_measured(ledger, model.recipe.combiner)
+        return model
+
+    @torch.no_grad()
+    def predict(self, episodes: Iterable[Any]) -> Estimate:
+        """Their scores, each (n,). The interval includes the scorer's noise.
+
+        It warns if the episodes leave the scored region, where the interval may not hold.
+        """
+        if isinstance(episodes, Episode | dict) or not isinstance(episodes, Iterable):
+            raise UserError("predict takes a list of episodes; put a single one in a list")
+        if not (steps := self.recipe.checked_steps(episodes)):
+            return Estimate(*np.zeros((3, 0)))
+        self.warn_if_outside(steps)
+        return self.estimates(steps)
+
+    @torch.no_grad()
+    def step_rewards(self, episode: Any) -> np.ndarray:
+        """(T,): what `wrap` would pay. They add up to the predicted score."""
+        (steps,) = self.recipe.checked_steps([episode])
+        rewards = self._online(steps.numpy(force=True), np.arange(len(steps)))
+        rewards[-1] += self._score(steps) - rewards.sum()
+        return rewards
+
+    @torch.no_grad()
+    def wrap(self, env: gym.Env) -> gym.Env:
+        """`env` with the learnt reward, cut short at the run's `horizon` if it had one.
+
+        An episode's rewards add up to its predicted score. Wrap last, after any time limit.
+        """
+        if not isinstance(env, gym.Env):
+            raise UserError(f"wrap takes one gymnasium.Env, not a {type(env).__name__}")
+        recipe = self.recipe
+        for own, other in zip(
+            recipe.spaces, (env.observation_space, env.action_space), strict=True
+        ):
+            if own.shape != other.shape:
+                raise UserError(f"the model was learnt on the space {own}, not on {other}")
+        features = recipe.actions.features
+        return LearntReward(env, recipe.state, features, self._online, self._score, recipe.horizon)
+
+    @cached_property
+    def _online(self) -> OnlineRewards:
+        return OnlineRewards(self.chain)
+
+    @cached_property
+    def _noise_shift(self) -> float:
+        """From the paid episodes, so that a prediction does not depend on its neighbours."""
+        if self.chain.combiner.linear:
+            return 0.0
+        forecast = self.chain.forecast(self.chain.episodes[-EPISODES:])
+        return forecast.unit.scale * forecast.noise_shift
+
+    @torch.no_grad()
+    def _score(self, steps: Tensor) -> float:
+        forecast = self.chain.forecast([steps.to(self.recipe.device)])
+        return forecast.in_user_unit(forecast.expected)[0] + self._noise_shift
+
+    def estimates(self, steps: Sequence[Tensor]) -> Estimate:
+        """`predict`, for episodes as the GP takes them."""
+        chain, rows = self.chain, []
+        for group in in_groups(steps, GROUP_STEPS * steps[0].shape[1]):
+            forecast = chain.forecast(group)
+            rows += forecast.in_user_unit(forecast.scores(slice(None), np.random.default_rng(0)))
+        mean, low, high = np.array(rows).T
+        if not chain.combiner.linear:  # a function's input would depend on the rest of the group
+            mean = np.array(list(map(self._score, steps)))
+        return Estimate(mean, low, high)
+
+    def warn_if_outside(self, steps: Sequence[Tensor]) -> None:
+        if (share := outside_share(self.chain.distance(steps))) > OUTSIDE_SHARE:
+            message = (
+                f"the prediction is an extrapolation: {share:.0%} of these episodes' steps lie "
+                "outside all that were scored. Pay for a few to be sure"
+            )
+            warnings.warn(message, Caution, stacklevel=4)
+
+    def begin(self, batch: list[Tensor], seed: int) -> None:
+        """With no results, and features that suit `batch`."""
+        self.chain = Chain(self.recipe.component, self.recipe.combiner, batch, seed)
+        self.taken, self.totals, self.outdated = {}, {}, False
+
+    def news(
+        self, ledger: Ledger, before: float = np.inf
+    ) -> tuple[list[Scored], list[Tensor], bool]:
+        """The results before that iteration that it lacks, their episodes, and whether it must
+        learn anew. It must if a result has changed, and then these are all that stand."""
+        with ledger.unchanging():
+            standing = ledger.revisions(before)
+            anew = self.outdated or not self.taken.items() <= standing.items()
+            lacking = {
+                i: revision for i, revision in standing.items() if anew or i not in self.taken
+            }
+            return *self._read(ledger, lacking), anew
 
     def learn(
-        self,
-        paid: Sequence[Tensor],
-        rewards: Sequence[Components],
-        batch: Sequence[Tensor],
-        seed: int,
-        refit: bool = False,
+        self, results: list[Scored], paid: list[Tensor], anew: bool, batch: list[Tensor], seed: int
     ) -> None:
-        start, named = len(self.episodes), len(self.rows)
-        self.episodes += paid
-        for row, components in enumerate(rewards, start):
-            for name, values in components.items():
-                self.rows.setdefault(name, []).extend([] if values is None else [row])
-        for name in list(self.rows)[named:]:
-            if not self.rows[name] and self.combine.needs(name):
-                message = f"no episode has {name!r} yet; until one does, there is no estimate"
-                warnings.warn(message, stacklevel=1)
+        """`batch` shows where the policy goes at present."""
+        self.recipe.check(results)
+        if anew:
+            self.begin(batch, seed)
+        if results:
+            self.chain.learn(paid, [result.told for result in results], batch, seed)
+            self._note(results)
 
-        seen = sorted(
-            (n for n, rows in self.rows.items() if rows), key=lambda n: -len(self.rows[n])
-        )
-        self.models = {
-            n: self.models.get(n) or self.recipe.with_own_kernel().fresh(batch, seed) for n in seen
-        }
-        fitted: list[Tensor] = []  # the earlier components' posterior means, at every episode
-        for place, (name, model) in enumerate(self.models.items()):
-            links = torch.stack(fitted, 1) if fitted else None
-            new = [row for row in self.rows[name] if row >= start]
-            model.gp.links = None if links is None else links[self.rows[name]]
-            told: list[Any] = [rewards[row - start][name] for row in new]
-            model.learn([self.episodes[row] for row in new], told, batch, seed + place, refit)
-            if place + 1 < len(seen):
-                design = self._design_of_all(name)
-                design = design if links is None else torch.cat([design, links], 1)
-                fitted.append(design @ model.belief.mean)
-        self._settle()
+    def fitted(self, ledger: Ledger, batch: list[Tensor], seed: int) -> Self:
+        """A new model that has learnt the whole ledger at once, from this one's first kernel."""
+        model = type(self)(copy(self.recipe))
+        model.recipe.kernel = deepcopy(self.recipe.kernel)
+        model._fit(*self._read(ledger, ledger.revisions()), batch, seed)
+        return model
 
-    def _design_of_all(self, name: str) -> Tensor:
-        gp = self.models[name].gp
-        parts, others = self._unobserved.get(name, (None, {}))
-        others = others if parts is gp.parts else {}
-        own = dict(zip(self.rows[name], gp.design, strict=True))
-        for row, episode in enumerate(self.episodes):
-            if row not in own and row not in others:
-                # One at a time, so that the rounding is the same in a resumed run.
-                others[row] = gp.parts.design([episode])[0]
-        self._unobserved[name] = gp.parts, others
-        return torch.stack([features for _, features in sorted((others | own).items())])
+    def _fit(
+        self, results: list[Scored], paid: list[Tensor], batch: list[Tensor], seed: int
+    ) -> None:
+        self.learn(results, paid, True, batch, seed)
+        for count in range(1, REFITS + 1) if results else ():
+            self.chain.learn([], [], batch, seed + count, refit=True)
 
-    def _settle(self) -> None:
-        """Take the combined reward's unit from a typical episode."""
-        gps = {name: model.gp for name, model in self.models.items()}
-        # A score of an episode with one step looks like a reward for each step.
-        forms = {n: all(map(_has_each_step, gp.rewards, gp.episodes)) for n, gp in gps.items()}
-        self.by_step = {name: forms.get(name, all(forms.values())) for name in self.rows}
-        steps = round(self.usual_length)
-        centres = {name: gps[name].scores.centre if name in gps else 0.0 for name in self.rows}
-        typical = {
-            name: np.full(steps, centre / steps) if self.by_step[name] else np.array(centre)
-            for name, centre in centres.items()
-        }
-        shifts = {name: gp.scores.scale for name, gp in gps.items()}
-        slopes = slopes_of(self.combine, typical, steps, shifts)
-        self._sways = {
-            name: abs(slope) * gp.scores.scale * gp.scores.varied
-            for (name, gp), slope in zip(gps.items(), slopes, strict=True)
-        }
-        result, scale = self.combine(typical, steps), math.hypot(*self._sways.values())
-        self.gives_scores, centre = result.ndim == 0, float(result.sum())
-        # A function that is flat at the typical episode need not be so at others.
-        varied = any(gp.scores.varied for gp in gps.values())
-        self.scores = Scores(centre, scale or abs(centre) or 1.0, Tensor(), np.zeros(0), varied)
-        # Each walk draws a little more than it is asked for, and they must match.
-        self.belief = [
-            Belief(m.belief.mean, m.belief.draws[:, :DRAWS], m.belief.noises[:, :DRAWS])
-            for m in self.models.values()
-        ]
+    def _read(
+        self, ledger: Ledger, revisions: dict[str, int], names: list[str] | None = None
+    ) -> tuple[list[Scored], list[Tensor]]:
+        results = read_results(ledger, revisions, self.recipe.combiner, self.recipe.feedback, names)
+        return results, [self.recipe.steps(ledger.episode(name)) for name in revisions]
+
+    def _note(self, results: list[Scored]) -> None:
+        self.taken |= {result.id: result.revision for result in results}
+        self.totals |= {result.id: result.total for result in results}
 
     @property
-    def usual_length(self) -> float:
-        return float(np.mean([len(episode) for episode in self.episodes]))
+    def reference(self) -> list[Tensor]:
+        """Unscored episodes that the features were made to suit."""
+        return next(iter(self.chain.components.values())).reference
 
-    def forecast(self, episodes: Sequence[Tensor], earlier: Any = None) -> CombinedForecast:
-        """An `earlier` forecast of the same episodes may save computing their features."""
-        before = earlier.chain if isinstance(earlier, CombinedForecast) else {}
-        designs = {n: m.forecast(episodes, before.get(n)).design for n, m in self.models.items()}
-        return self.forecast_from(episodes, designs)
+    def state(self) -> dict[str, Any]:
+        """docs/runs.md has the fields. With the ledger, all but `fit` are enough."""
+        fit = {"version": FIT_VERSION, "made_of": self.recipe.made_of, **self.chain.state()}
+        return {
+            "origin": self.recipe.origin,
+            "kernel": self.recipe.kernel.state_dict(),
+            "reference": self.reference,
+            "taken": self.taken,
+            "totals": self.totals,
+            "fit": fit,
+        }
 
-    def forecast_from(self, episodes: Sequence[Tensor], design: Any) -> CombinedForecast:
-        chain: dict[str, SingleForecast] = {}
-        for (name, model), belief in zip(self.models.items(), self.belief, strict=True):
-            gp, linked = model.gp, list(chain.values())
-            chain[name] = SingleForecast(
-                episodes, gp.parts, design[name], belief, gp.scores, linked
-            )
-        noises = {name: float(model.gp.step_noise()) for name, model in self.models.items()}
-        return CombinedForecast(chain, self.by_step, self.combine, self.scores, self.belief, noises)
-
-    def part_shares(self) -> dict[str, float]:
-        """The components' own, weighted by how much each sways the combined reward."""
-        total = sum(sway**2 for sway in self._sways.values()) or 1.0
-        shares = [(self._sways[n] ** 2 / total, m.part_shares()) for n, m in self.models.items()]
-        return {part: sum(weight * own[part] for weight, own in shares) for part in PARTS}
-
-    def excess(self, episodes: Sequence[Tensor]) -> Tensor:
-        """(S,): the most that each step lies outside the ground of a component that counts."""
-        names = [name for name, sway in self._sways.items() if sway] or list(self.models)
-        return torch.stack([self.models[name].excess(episodes) for name in names]).amax(0)
-
-
-def _has_each_step(rewards: np.ndarray, episode: Tensor) -> bool:
-    return len(rewards) == len(episode)
-
-
-Model = RewardModel | ComponentModel
-
-
-def model_for(results: Sequence[Any], model: Model, recipe: Recipe, combine: Combine) -> Model:
-    """`model`, unless the first results turn out to have components."""
-    if not model.informed and isinstance(results[0], dict):
-        return ComponentModel(recipe, combine)
-    return model
+    def restore(self, state: dict[str, Any], ledger: Ledger) -> bool:
+        """False if the stored fit was of no use, and a new one has been made."""
+        self.recipe.origin, fit = state["origin"], state["fit"] or {}
+        self.recipe.kernel.load_state_dict(state["kernel"])
+        usable = fit.get("version") == FIT_VERSION and fit["made_of"] == self.recipe.made_of
+        results, paid = self._read(ledger, state["taken"], fit["names"] if usable else None)
+        self.begin([], 0)
+        if usable and self.chain.restore(fit, paid, [result.told for result in results]):
+            self._note(results)
+            return True
+        self._fit(results, paid, state["reference"], 0)
+        return False

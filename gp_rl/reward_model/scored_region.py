@@ -10,14 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.gp.episode.design import columns_of, sample_steps
 from gp_rl.gp.episode.features import MAX_INPUTS, Standardiser
+from gp_rl.gp.episode.steps import sample_steps, selector
 from gp_rl.kernels import Columns
 
-NEW_GROUND = 0.25  # an excess below this is the ordinary scatter of a known policy
+MARGIN = 0.25  # deviations outside the region that are the ordinary scatter of a known policy
+OUTSIDE_SHARE = 0.05  # of the steps; with more beyond the margin, a prediction is an extrapolation
 ANCHORS = 128
 CANDIDATES = 4096
 CHUNK = 4096
+
+
+def outside_share(distances: Tensor) -> float:
+    return float((distances > MARGIN).double().mean())
 
 
 def _yardstick(sample: Tensor) -> Standardiser:
@@ -30,13 +35,15 @@ def _yardstick(sample: Tensor) -> Standardiser:
     return standardise
 
 
-class Support:
+class ScoredRegion:
     """The box around the steps of `episodes`, less the holes between their next states."""
 
     def __init__(self, episodes: Sequence[Tensor], columns: Columns, seed: int) -> None:
-        self.boxed = [*columns.action, *columns.next_state]
+        self.boxed = selector([*columns.action, *columns.next_state])
         self.actions = len(columns.action)
-        sample = sample_steps(episodes, CANDIDATES, np.random.default_rng(seed))[:, self.boxed]
+        sample = sample_steps(episodes, CANDIDATES, np.random.default_rng(seed))[
+            :, self.boxed
+        ].contiguous()
         self.standardise = _yardstick(sample)
         ends = torch.stack([end for episode in episodes for end in episode.aminmax(dim=0)])
         self.low, self.high = self.standardise(ends[:, self.boxed]).aminmax(dim=0)
@@ -49,9 +56,9 @@ class Support:
             distances = distances.minimum((states - anchors[-1]).norm(dim=1))
         self.anchors, self.radius = torch.stack(anchors), distances.max()
 
-    def excess(self, steps: Tensor) -> Tensor:
+    def distance(self, steps: Tensor) -> Tensor:
         """(S,): the distance outside, in standard deviations of the scored steps."""
-        values = self.standardise(columns_of(steps, self.boxed))
+        values = self.standardise(steps[:, self.boxed])
         outside = torch.maximum(values - self.high, self.low - values).amax(1)
         parts = values[:, self.actions :].split(CHUNK)
         nearest = torch.cat([torch.cdist(part, self.anchors).amin(1) for part in parts])

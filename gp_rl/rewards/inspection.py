@@ -11,6 +11,7 @@ from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
 
+NO_SIGNAL = "there is no signal"
 FLAT_SCORES = 5  # so many equal scores, and no other, are worth a word
 
 
@@ -64,6 +65,22 @@ def unmeasured(ledger: Ledger, combiner: Combiner) -> list[str]:
     return sorted(name for name in names if combiner.needs(name) and name not in measured)
 
 
+def why_no_estimate(ledger: Ledger, combiner: Combiner) -> str | None:
+    if not ledger.ranges():
+        return "there is no estimate, since no episode has a score; the ledger has the reasons"
+    if lacking := unmeasured(ledger, combiner):
+        return (
+            f"there is no estimate, since no episode has a value for the component {lacking[0]!r}; "
+            "tell one, or give it the weight 0"
+        )
+    return None
+
+
+def check_measured(ledger: Ledger, combiner: Combiner) -> None:
+    if reason := why_no_estimate(ledger, combiner):
+        raise UserError(reason)
+
+
 def check_failing_components(
     ledger: Ledger, combiner: Combiner, latest: Collection[str], max_failures: int
 ) -> None:
@@ -103,6 +120,6 @@ def lack_of_signal(ledger: Ledger, combiner: Combiner, least: int = FLAT_SCORES)
         return None
     value = f"{ranges[0][1]:g}" if "" in by_name else "the same"
     return (
-        f"there is no signal: all {count} scores are {value}, so nothing can be learnt yet. Check "
+        f"{NO_SIGNAL}: all {count} scores are {value}, so nothing can be learnt yet. Check "
         "that the reward depends on the episode. If success is rare, give credit for coming close"
     )

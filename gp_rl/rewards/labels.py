@@ -9,6 +9,8 @@ def label(source: Any) -> str | None:
     """A name for an environment, a reward or a kernel. Nothing is imported from it."""
     if source is None or isinstance(source, str):
         return source
+    if isinstance(source, list | tuple):
+        return ",".join(map(str, map(label, source))) or None
     if isinstance(source, partial):  # its settings may be all that tells two scorers apart
         bound = (*enumerate(source.args), *sorted(source.keywords.items()))
         plain = (f"{key}={v!r}" for key, v in bound if isinstance(v, int | float | str))

@@ -97,9 +97,10 @@ class Ledger(Database):
         """A score of shape (), a reward for each step, or a dict of those."""
         if (state := self.state(episode_id)) != DONE:
             raise UserError(f"episode {episode_id} has no score: it is {state}")
-        return self._result_of(self._field("event", episode_id))
+        return self.result_of(self._field("event", episode_id))
 
-    def _result_of(self, event: int) -> Result:
+    def result_of(self, event: int) -> Result:
+        """That of one of the `revisions`, also if it no longer stands."""
         ((score, rewards),) = self._rows(
             "SELECT score, rewards FROM events WHERE number = ?", event
         )
@@ -175,7 +176,7 @@ class Ledger(Database):
 
     def _refuse_withdrawn(self, episode_id: str, new: dict[str, np.ndarray]) -> None:
         query = "SELECT number FROM events WHERE id = ? AND state = ?"
-        for earlier in map(self._result_of, self._column(query, episode_id, DONE)):
+        for earlier in map(self.result_of, self._column(query, episode_id, DONE)):
             if any(np.array_equal(new.get(name, []), v) for name, v in _by_name(earlier).items()):
                 raise UserError(
                     f"episode {episode_id} had the score {described(earlier)}, which was "

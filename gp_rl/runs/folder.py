@@ -16,7 +16,7 @@ from gp_rl.errors import UserError
 from gp_rl.rewards.import_guard import forbid_imports_from
 from gp_rl.runs.files import partial_of, put_in_place, to_disk, write_partial, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
 LEDGER, LOCK = "ledger.sqlite", "trainer.lock"
@@ -108,11 +108,14 @@ class RunFolder:
             )
         config = self._parse(self._read(CONFIG), CONFIG)
         version = config.pop("format_version", None)
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise UserError(
                 f"{self.path} has format version {version!r}; "
-                f"this release of gp_rl reads version {FORMAT_VERSION}"
+                f"this release of gp_rl reads versions 1 to {FORMAT_VERSION}"
             )
+        if version == 1 and config.get("command") == "train":
+            with suppress(KeyError, TypeError):  # `config_of` names the damage
+                config["settings"]["convolutions"] = False  # its policy takes images flat
         forbid_imports_from(self.path)
         return config
 

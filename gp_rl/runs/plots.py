@@ -15,6 +15,7 @@ from gp_rl.errors import UserError
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import LEDGER, Metrics, RunFolder
 from gp_rl.runs.goals import goal_of_rows, present_goal_start, standing_rows
+from gp_rl.runs.user_code import NAMES
 
 Curve = dict[str, Any]  # a list for each name in its layout
 Layout = tuple[tuple[str, str], ...]  # what each panel of a row has across and up
@@ -57,8 +58,8 @@ def group_runs(paths: Sequence[Path]) -> Panels:
         if not metrics:
             raise UserError(f"{folder.path} has no finished iteration to plot")
         try:
-            title, settings = config["env"], {**config["settings"], "kernel": config["kernel"]}
-            settings |= {name: config.get(name) for name in ("combine", "acquisition")}
+            title, settings = config["env"], dict(config["settings"])
+            settings |= {name: config.get(name) for name in NAMES if name != "reward"}
             if config["command"] == "reps":
                 title, settings["mode"] = f"{title}, REPS", config["mode"]
             elif config["reward"]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,29 +13,39 @@ OUTLINE = "outline"  # JSON, with a reference in each tensor's place
 
 
 def flatten(tree: Any) -> dict[str, Tensor]:
+    """A tensor is named by its path in the tree, and stored once however often it stands there."""
     tensors: dict[str, Tensor] = {}
+    references: dict[int, dict[str, str]] = {}
 
-    def outline(node: Any) -> Any:
+    def store(node: Any, name: str) -> dict[str, str]:
+        kind, tensor = (
+            ("array", torch.tensor(node)) if isinstance(node, np.ndarray) else ("tensor", node)
+        )
+        # A matrix product's rounding depends on the layout, and a resumed run must not.
+        if kind == "tensor" and tensor.ndim == 2 and tensor.stride(0) < tensor.stride(1):
+            kind, tensor = "transposed", tensor.mT
+        name += f"#{len(tensors)}" * (name in tensors)  # keys may hold slashes of their own
+        tensors[name] = tensor.detach().clone()
+        return {kind: name}
+
+    def outline(node: Any, path: str) -> Any:
         if isinstance(node, Tensor | np.ndarray):
-            kind = "array" if isinstance(node, np.ndarray) else "tensor"
-            tensor = torch.tensor(node) if kind == "array" else node
-            assert isinstance(tensor, Tensor)
-            # A matrix product's rounding depends on the layout, and a resumed run must not.
-            if kind == "tensor" and tensor.ndim == 2 and tensor.stride(0) < tensor.stride(1):
-                kind, tensor = "transposed", tensor.mT
-            tensors[name := str(len(tensors))] = tensor.detach().clone()
-            return {kind: name}
+            references[id(node)] = references.get(id(node)) or store(node, path)
+            return references[id(node)]
         if isinstance(node, dict):
-            return {"items": [[key, outline(value)] for key, value in node.items()]}
-        return [outline(value) for value in node] if isinstance(node, list | tuple) else node
+            return {"items": [[key, outline(v, f"{path}/{key}")] for key, v in node.items()]}
+        if isinstance(node, list | tuple):
+            return [outline(value, f"{path}/{index}") for index, value in enumerate(node)]
+        return node
 
-    text = json.dumps(outline(tree)).encode()
+    text = json.dumps(outline(tree, "")).encode()
     return {OUTLINE: torch.tensor(np.frombuffer(text, np.uint8)), **tensors}
 
 
 def unflatten(tensors: dict[str, Tensor], device: torch.device) -> Any:
     """Tuples come back as lists."""
 
+    @cache
     def tensor(kind: str, name: str) -> Any:
         if kind == "array":
             return tensors[name].numpy().copy()

@@ -1,52 +1,69 @@
 """What a run is given as Python objects or by name, and how much of that its folder keeps."""
 
-from pathlib import Path
 from typing import Any
 
+from gp_rl.errors import UserError
 from gp_rl.rewards.combining import weights_in
 from gp_rl.rewards.labels import entry_of, has_label, mismatch
+from gp_rl.runs.folder import RunFolder
 
-NAMES = ("reward", "kernel", "combine", "acquisition")
-OTHER_REWARD = "other reward"  # a refusal that holds only once there are scores to mix up
-
-
-def entry(name: str, source: Any) -> dict[str, Any]:
-    """For config.json: a label, and under NAME_id the source itself if it is text or weights."""
-    if name == "combine" and (weights := weights_in(source)):
-        return {name: ",".join(f"{n}={w:g}" for n, w in weights.items()), "combine_id": weights}
-    return entry_of(name, source)
+NAMES = ("reward", "kernel", "combine", "acquisition", "terms", "likelihood", "policy")
+MAY_BE_ADDED = ("combine", "terms", "likelihood")  # the reward model follows them from the ledger
+MUST_STAY = ("reward", "kernel", "policy")
 
 
-def recover(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """What was given again, or else stored. Nothing is imported."""
-    return {
-        name: config.get(f"{name}_id") if given[name] is None else given[name] for name in NAMES
-    }
+class UserCode:
+    """What was `given`, or else stored in `config` by name. Nothing is imported here."""
+
+    def __init__(
+        self,
+        given: dict[str, Any],
+        folder: RunFolder | None = None,
+        config: dict[str, Any] | None = None,
+        moved: bool = False,
+    ) -> None:
+        config = config or {}
+        self.sources = {
+            name: config.get(f"{name}_id") if _is_absent(given.get(name)) else given[name]
+            for name in NAMES
+        }
+        self.refusals: dict[str, str] = {}  # why one of them cannot be used
+        self.other_reward: str | None = None  # a refusal only once there are scores to mix up
+        for name, source in self.sources.items() if folder else ():
+            run, stored = folder.path, config.get(name)  # type: ignore[union-attr]
+            if stored and source is None:
+                self.refusals[name] = (
+                    f"{run} used the {name} {stored}; pass it to `load`, or as --{name}"
+                )
+            elif source is not None and not stored and name not in MAY_BE_ADDED:
+                self.refusals[name] = f"{run} was trained without a {name} of yours; pass none"
+            elif name in MUST_STAY and not (moved or has_label(source, stored)):
+                if name == "reward":
+                    self.other_reward = mismatch(name, run, str(stored), source)
+                else:
+                    self.refusals[name] = mismatch(name, run, str(stored), source)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.refusals:
+            raise UserError(self.refusals[name])
+        return self.sources[name]
+
+    def changes(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The entries that `config` lacks: a label, and under NAME_id the source itself if it is
+        text or weights. A stored name outlasts being given the function that it names."""
+        found: dict[str, Any] = {}
+        for name, source in self.sources.items():
+            new, key = entry_of(name, source), f"{name}_id"
+            if name == "combine" and (weights := weights_in(source)):
+                new = {name: ",".join(f"{n}={w:g}" for n, w in weights.items()), key: weights}
+            same = (
+                has_label(source, config.get(name))
+                if new[key] is None
+                else new[key] == config.get(key)
+            )
+            found |= {} if same and name in config else new
+        return found
 
 
-def changes(config: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
-    """The entries that the config needs for `sources`. A stored name outlasts its own function."""
-    found: dict[str, Any] = {}
-    for name, source in sources.items():
-        new = entry(name, source)
-        by_text = new[f"{name}_id"] is not None
-        same = has_label(source, config.get(name))
-        if new[f"{name}_id"] != config.get(f"{name}_id") if by_text else not same:
-            found |= new
-    return found
-
-
-def refusals(
-    config: dict[str, Any], sources: dict[str, Any], run: Path, moved: bool
-) -> dict[str, str]:
-    """For each source that keeps a loaded run from training, why."""
-    found = {}
-    for name, source in sources.items():
-        if config.get(name) and source is None:
-            found[name] = f"{run} used the {name} {config[name]}; pass it to `load`, or as --{name}"
-        elif source is not None and not config.get(name) and name != "combine":
-            found[name] = f"{run} was trained without a {name} of yours; pass none"
-        elif name in ("reward", "kernel") and not (moved or has_label(source, config.get(name))):
-            key = OTHER_REWARD if name == "reward" else name
-            found[key] = mismatch(name, run, config[name], source)
-    return found
+def _is_absent(source: Any) -> bool:
+    return source is None or (isinstance(source, list | tuple) and not source)

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 from gp_rl import DeepKernel, EpisodeGP, UserError
 from gp_rl.gp.averaging import average, coordinates, slopes
 from gp_rl.gp.episode.features import KernelFeatures
-from gp_rl.gp.episode.priors import FREEDOM, NOISE_FLOOR
+from gp_rl.gp.episode.likelihoods.student import FREEDOM, NOISE_FLOOR
 from tests.gp.walks import COLUMNS, after, walks
 from tests.toys import Cauchy
 
@@ -31,16 +31,16 @@ def mixed_model(device="cpu", kernel=None, count=9):
 @torch.no_grad()
 def dense_joint(model, new):
     """Every observed number and the new scores as one Gaussian, in the standard unit."""
-    parts, scale = model.parts, model.scores.scale
+    design, scale = model.design, model.likelihood.unit.scale
     rows, values = (
-        [parts.design(model.episodes).cpu().numpy()],
-        [model.scores.standard.cpu().numpy()],
+        [design(model.episodes).cpu().numpy()],
+        [model.likelihood.targets.cpu().numpy()],
     )
     for episode, rewards in zip(model.episodes, model.rewards, strict=True):
         if len(rewards) > 1:
             differences = null_space(np.ones((1, len(rewards)))).T
-            features = differences @ parts.step_design(episode).cpu().numpy()
-            rows.append(np.pad(features, [(0, 0), (0, rows[0].shape[1] - parts.step_size)]))
+            features = differences @ design.of_steps(episode).cpu().numpy()
+            rows.append(np.pad(features, [(0, 0), (0, rows[0].shape[1] - design.sizes[0])]))
             values.append(differences @ rewards / scale)
     steps = np.concatenate([[], *values[1:]])
     unit = np.mean(steps**2) + 1e-4 / np.mean([len(e) for e in model.episodes]) ** 2
@@ -49,9 +49,9 @@ def dense_joint(model, new):
         model.likelihood.step_noise().item() * unit * np.eye(len(steps)),
         np.zeros((len(new), len(new))),
     )
-    rows = np.vstack([*rows, parts.design(new).cpu()])
+    rows = np.vstack([*rows, design(new).cpu()])
     return np.concatenate(values), rows * model.variances(
-        parts.groups
+        design.groups
     ).cpu().numpy() @ rows.T + noise
 
 
@@ -62,7 +62,7 @@ def log_priors(model):
 def test_a_mix_of_scores_and_step_rewards_matches_a_dense_gp(device):
     model, new = mixed_model(device), walks(5, seed=1, device=device)
     values, joint = dense_joint(model, new)
-    seen, scores = len(values), model.scores
+    seen, scores = len(values), model.likelihood.unit
     gain = np.linalg.solve(joint[:seen, :seen], joint[:seen, seen:]).T
     with torch.no_grad():
         posterior = model.eval()(new)
@@ -84,7 +84,7 @@ def test_a_mix_of_scores_and_step_rewards_matches_a_dense_gp(device):
 @torch.no_grad()
 def test_draws_have_the_posteriors_moments():
     model = mixed_model()
-    weights, design = model.weights(), model.parts.design(walks(4, seed=1))
+    weights, design = model.weights(), model.design(walks(4, seed=1))
     mean, covariance = weights.predict(design)
     draws = design @ weights.draw(8000, np.random.default_rng(0))
     white = torch.linalg.solve(torch.linalg.cholesky(covariance), draws - mean[:, None])
@@ -100,7 +100,7 @@ def test_the_samplers_gradient_is_autograds(device):
     density = model.log_evidence(range(9)) + log_priors(model) + student.sum()
     expected = torch.cat(torch.autograd.grad(density, coordinates(model)))
     with torch.no_grad():
-        actual = slopes(model, model.weights()).gradient
+        actual = slopes(model, model.weights())[0]
     torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-6)
 
 
@@ -109,7 +109,7 @@ def test_averaging_agrees_with_importance_sampling_from_the_priors():
     episodes, new = walks(4), walks(6, seed=1)
     model = EpisodeGP(episodes + new, COLUMNS, rank=4)
     model.observe(episodes, [after(e)[:, 0].sum() for e in episodes])
-    design, means, evidences = model.parts.design(new), [], []
+    design, means, evidences = model.design(new), [], []
     for _ in range(4000):
         for _, owner, prior, get, _ in model.named_priors():
             get(owner).copy_(prior.sample())
@@ -163,7 +163,7 @@ def test_predictions_follow_a_changed_lengthscale():
     values, joint = dense_joint(model, new)
     expected = joint[-3:, :-3] @ np.linalg.solve(joint[:-3, :-3], values)
     np.testing.assert_allclose(
-        model(new).mean, model.scores.centre + model.scores.scale * expected, 1e-4
+        model(new).mean, model.likelihood.unit.centre + model.likelihood.unit.scale * expected, 1e-4
     )
     assert not torch.allclose(model(new).mean, before, rtol=1e-2)
 
@@ -174,13 +174,13 @@ def test_it_stays_exact_past_gpytorchs_cholesky_limit(count):
     episodes = walks(count, shortest=2, longest=3)
     model = EpisodeGP(episodes[:20], COLUMNS, rank=8)
     model.observe(episodes, [after(e).sin().sum() for e in episodes])
-    rows = model.design * model.variances(model.parts.groups).sqrt()
+    rows = model.features * model.variances(model.design.groups).sqrt()
     dense = rows @ rows.mT + model.likelihood.training_noise().diag()
-    expected = multivariate_normal(cov=dense).logpdf(model.scores.standard)
+    expected = multivariate_normal(cov=dense).logpdf(model.likelihood.targets)
     mll = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
     with gpytorch.settings.max_cholesky_size(0):
         total = count * mll(model(*model.train_inputs), model.train_targets) - log_priors(model)
-    assert total + count * np.log(model.scores.scale) == pytest.approx(expected, abs=1e-2)
+    assert total + count * np.log(model.likelihood.unit.scale) == pytest.approx(expected, abs=1e-2)
     assert model.weights().log_evidence() == pytest.approx(expected, abs=1e-2)
 
 
@@ -200,12 +200,15 @@ def test_the_likelihood_adds_noise_by_the_episodes_length():
     model, new = mixed_model().eval(), walks(2, seed=1)
     fixed, growing = model.likelihood.log_noises.exp()
     lengths = torch.tensor([len(e) for e in new]) / np.mean([len(e) for e in model.episodes])
-    expected = model.scores.scale**2 * (fixed + growing * lengths.double() + NOISE_FLOOR)
+    expected = model.likelihood.unit.scale**2 * (fixed + growing * lengths.double() + NOISE_FLOOR)
     torch.testing.assert_close(
         model.likelihood(model(new), new).variance - model(new).variance, expected
     )
+    torch.testing.assert_close(
+        model.likelihood(model(new)).variance, model(new).variance + expected
+    )
     with pytest.raises(UserError, match="depends on the episodes"):
-        model.likelihood(model(new))
+        model.likelihood(model(new)[:1])
 
 
 @pytest.mark.parametrize(
@@ -213,9 +216,9 @@ def test_the_likelihood_adds_noise_by_the_episodes_length():
     [
         ([torch.zeros(3, 4)], [1], r"shape \(steps, 5\)"),
         ([torch.zeros(0, 5)], [1], r"shape \(steps, 5\)"),
-        ([torch.full((3, 5), torch.nan)], [1], "finite floating"),
-        ([torch.zeros(3, 5)], [[1, 2]], "1 or 3 finite numbers"),
-        ([torch.zeros(3, 5)], [np.inf], "1 or 3 finite numbers"),
+        ([torch.full((3, 5), torch.nan)], [1], "NaN or infinity"),
+        ([torch.zeros(3, 5)], [[1, 2]], "1 or 3 numbers"),
+        ([torch.zeros(3, 5)], [np.inf], "NaN or infinity"),
         ([torch.zeros(3, 5)], [1, 2], "as many rewards"),
         ([], [], "at least one"),
     ],
@@ -224,4 +227,4 @@ def test_bad_observations_are_named_and_change_nothing(episodes, rewards, messag
     model = mixed_model()
     with pytest.raises(UserError, match=message):
         model.observe(episodes, rewards)
-    assert len(model.episodes) == len(model.rewards) == len(model.design) == 9
+    assert len(model.episodes) == len(model.rewards) == len(model.features) == 9

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gpytorch.kernels import LCMKernel, MaternKernel, MultitaskKernel, RBFKernel, ScaleKernel
-from gpytorch.likelihoods import GaussianLikelihood
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
 from gpytorch.means import ZeroMean
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy import stats
@@ -226,7 +226,7 @@ EPISODES = [torch.zeros(3, 2), torch.ones(2, 2)]
         ((EPISODES, [1.0, {"a": 1}]), "either all"),
         ((EPISODES, [{"a": 1, "b": None}] * 2), "'b' has no value"),
         ((EPISODES, [1, 2], MultitaskKernel(RBFKernel(), 3)), "3 outputs"),
-        (([torch.zeros(3, 2), torch.zeros(3, 1)], [1, 2]), "the same D"),
+        (([torch.zeros(3, 2), torch.zeros(3, 1)], [1, 2]), r"episode 1 .* \(steps, 2\)"),
         ((torch.zeros(4, 2), torch.zeros(4, 2)), "give components in a dict"),
         (([], []), "at least one"),
         ((EPISODES, 1.0), "a value for each input"),
@@ -249,3 +249,76 @@ def test_arrays_serve_as_tensors_and_a_fitted_model_can_be_copied():
     models = [RewardGP(given, range(6), inducing=4) for given in (episodes, episodes.numpy())]
     assert fit(models[0], 2) == fit(models[1], 2)
     assert deepcopy(models[0])(episodes[0]).mean.equal(models[1](episodes[0].numpy()).mean)
+
+
+class Plain(gpytorch.models.ExactGP):
+    def forward(self, x):
+        return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], self.kernel(x))
+
+
+@pytest.mark.parametrize("form", ["noise", "likelihood", "with more"])
+def test_known_noise_new_data_and_fantasies_match_gpytorchs_exact_gp(form):
+    x, noise, kernel = (
+        torch.randn(30, 2).double(),
+        0.01 + torch.rand(30).double(),
+        RBFKernel().double(),
+    )
+    y, asked = x[:, 0].sin(), torch.randn(5, 2).double()
+
+    def likelihood(rows):
+        return FixedNoiseGaussianLikelihood(noise[rows], form == "with more").double()
+
+    def assert_same(ours, rows):
+        theirs = Plain(x[rows], y[rows], likelihood(rows))
+        theirs.kernel = kernel
+        density, output = evidence(theirs).item(), theirs.eval()(asked)
+        assert_matches(ours, asked, (density, output.mean, output.covariance_matrix))
+
+    given = {"noise": noise[:10]} if form == "noise" else {"likelihood": likelihood(slice(10))}
+    model = RewardGP(x[:10], y[:10], kernel, ZeroMean(), **given)
+    assert_same(model.get_fantasy_model(x[10:15], y[10:15], noise=noise[10:15]), slice(15))
+    assert_same(model, slice(10))
+    model.set_train_data(x[5:], y[5:], strict=False, noise=noise[5:])
+    assert_same(model, slice(5, None))
+    y = -y
+    model.set_train_data(targets=y[5:])
+    x = x + 1
+    model.set_train_data(inputs=(x[5:],))
+    assert_same(model, slice(5, None))
+    assert fit(model, steps=5, minibatch=8)[-1] < np.inf
+
+
+def test_noise_may_be_known_for_some_scores_steps_and_components_only():
+    episodes = list(torch.randn(3, 2, 2).double())
+    rewards = [{"a": 1.0, "b": [1, 2]}, {"a": 2.0, "b": [3, 5]}, {"a": 0.0}]
+    noise = [{"a": 0.1, "b": 0.2}, {"b": [0.3, None]}, {}]
+    model = RewardGP(episodes, rewards, noise=noise)
+    model.likelihood.step_noise, model.likelihood.score_noise = 1.0, 5.0
+    output = model(*model.train_inputs)
+    added = model.likelihood(output).variance - output.variance
+    assert added.tolist() == pytest.approx([0.1, 0.2, 0.2, 7, 0.3, 1, 7])
+    fantasy = model.get_fantasy_model(episodes[2:], [{"b": 4.0}], noise=[{"b": 1e-6}])
+    assert fantasy.eval()(episodes[2:]).mean[0, 1].item() == pytest.approx(4, abs=1e-3)
+
+
+def test_bad_noise_or_new_data_is_named_and_changes_nothing():
+    x = torch.randn(6, 2)
+    model = RewardGP(x, x[:, 0])
+    fixed = RewardGP(x, x[:, 0], likelihood=FixedNoiseGaussianLikelihood(torch.ones(6)))
+    for call, message in [
+        (lambda: RewardGP(x, x[:, 0], noise=-torch.ones(6)), "variance of 0 or more"),
+        (lambda: RewardGP(x, x[:, 0], noise=torch.ones(5)), "6 inputs need as many"),
+        (lambda: RewardGP([x], [1.0], noise=[torch.ones(6)]), "variance of 0 or more for each"),
+        (
+            lambda: RewardGP(x, x[:, 0], None, None, GaussianLikelihood(), noise=x[:, 0] ** 2),
+            "leave it",
+        ),
+        (lambda: fixed.get_fantasy_model(x, x[:, 0]), "a noise for each of 12"),
+        (lambda: model.set_train_data(x[:, :1], x[:, 0]), "takes 2 columns"),
+        (lambda: model.set_train_data(x[:3], x[:3, 0], strict=True), "strict=False"),
+        (lambda: model.set_train_data(targets=x[:3, 0]), "give 6 numbers"),
+        (lambda: model.get_fantasy_model(x, {"a": x[:, 0]}), "no components"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()
+    assert model.train_targets.float().equal(x[:, 0])

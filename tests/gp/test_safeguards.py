@@ -32,7 +32,7 @@ def reps(kernel):
 
 
 def study(kernel):
-    return OfflineStudy(logged(), 8, kernel=kernel).score(score)._model().gp.kernel
+    return OfflineStudy(logged(), 8, kernel=kernel).score(score).reward_model.recipe.kernel
 
 
 def fitted(kernel):

@@ -3,7 +3,10 @@
 import numpy as np
 import torch
 
-from gp_rl import Columns
+from gp_rl import Columns, EpisodeGP
+from gp_rl.reward_model.chain import Chain
+from gp_rl.reward_model.component import Component
+from gp_rl.rewards.combining import Combiner
 
 COLUMNS = Columns(range(2), range(2, 3), range(3, 5))
 
@@ -21,3 +24,13 @@ def walks(count, seed=0, shortest=6, longest=20, device="cpu"):
 
 def after(episode):
     return episode[:, 3:].double()
+
+
+def chain_of(episodes, combine=None, columns=COLUMNS, rank=32, **options):
+    """With nothing learnt yet."""
+
+    def make(name, batch, seed):
+        gp = EpisodeGP(batch, columns, rank=rank, seed=seed, **options)
+        return Component(gp, batch, 1e-3, seed)
+
+    return Chain(make, Combiner(combine), episodes, 0)

@@ -23,7 +23,7 @@ from tests.toys import Homing, homing_reward, small_trainer
 PARTS = {
     "runs": ("folder", "files"),
     "rewards": ("database", "ledger", "scoring"),
-    "pg": ("checkpoint", "run", "trainer"),
+    "pg": ("checkpoint", "loop", "payments", "trainer"),
     "reps": ("learners",),
 }
 WATCHED = tuple(f"gp_rl/{folder}/{name}.py" for folder, names in PARTS.items() for name in names)

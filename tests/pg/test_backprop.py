@@ -23,7 +23,8 @@ def setting_out(space, **settings):
     trainer = small_trainer(
         lambda: AnySpaces(spaces.Box(-1, 1, (3,)), space, 9), method="full", **settings
     )
-    batch = trainer.learn(1)._batch
+    trainer.learn(1)._loop.propose()
+    batch = trainer._loop.open.batch
     advantages, weights = torch.randn(2, len(batch.states), 2).double().to(trainer.device)
     values = batch.states, 5 + advantages[:, 0], weights[:, 0].abs()
     return trainer, Objective(batch.states, batch.samples, advantages, weights.abs(), *values)

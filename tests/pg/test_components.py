@@ -88,7 +88,7 @@ def test_a_component_that_comes_late_joins_the_others_and_reaches_the_model():
     for episode in second:
         trainer.tell(episode.id, totals(episode))
     trainer.ask()
-    assert [len(rows) for rows in trainer.estimator.model.rows.values()] == [8, 8]
+    assert [len(rows) for rows in trainer.estimator.reward_model.chain.rows.values()] == [8, 8]
 
 
 def test_new_weights_need_no_new_payment_and_are_kept(tmp_path):

@@ -12,7 +12,7 @@ from tests.toys import AnySpaces, Homing, parameters, small_trainer
 def proposed(env=Homing, **settings):
     trainer = small_trainer(env, reward="external", hidden=(5, 4), **settings)
     trainer.ask()
-    return trainer, trainer._batch
+    return trainer, trainer._loop.open.batch
 
 
 def exact_scores(policy, batch):

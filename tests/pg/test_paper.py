@@ -6,8 +6,9 @@ import torch
 
 from gp_rl import Rule
 from gp_rl.pg.agent.losses import ALGORITHMS, policy_loss
-from gp_rl.pg.methods.base import Payments
+from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.rewards.reading import Scored
 from tests.toys import Cauchy, homing_reward, small_trainer
 
 QUADRATURE = ["kq-return", "kq-reward"]
@@ -18,13 +19,17 @@ def proposed(method, **settings):
     """A trainer with a fresh batch, whose critic and mean network are no longer zero."""
     trainer = small_trainer(method=method, **settings).learn(2)
     trainer.ask()
-    proposal = trainer._proposal
-    return trainer, trainer._batch, [torch.tensor(homing_reward(e)) for e in proposal.episodes]
+    proposal = trainer._loop.open.proposal
+    return (
+        trainer,
+        trainer._loop.open.batch,
+        [torch.tensor(homing_reward(e)) for e in proposal.episodes],
+    )
 
 
 def payments(batch, rule, rewards):
-    indices = rule.indices.tolist()
-    return Payments(batch, rule, list(map(str, indices)), [rewards[i].numpy() for i in indices])
+    results = (rewards[index].numpy() for index in rule.indices.tolist())
+    return Paid(batch, rule, [Scored("", 0, result, result) for result in results])
 
 
 @torch.no_grad()
@@ -121,7 +126,7 @@ def test_the_four_losses_of_appendix_b1(method, algo):
 @pytest.mark.parametrize("method", QUADRATURE)
 def test_what_the_critic_learns_from(method):
     trainer, batch, rewards = proposed(method, gamma=0)
-    rule = trainer._proposal.rule
+    rule = trainer._loop.open.proposal.rule
     objective = objective_of(trainer.estimator, batch, rule, rewards, trainer.agent.critic)
     if method == "kq-return":
         targets = torch.cat([rewards[index] for index in rule.indices])
@@ -137,7 +142,11 @@ def test_what_the_critic_learns_from(method):
 @pytest.mark.parametrize("method", QUADRATURE)
 def test_the_rule_minimises_the_error_under_the_papers_episode_kernel(method):
     trainer, batch, _ = proposed(method, preset="paper")
-    gp, rule, times = trainer.estimator.chooser.gp, trainer._proposal.rule, batch.times.double()
+    gp, rule, times = (
+        trainer.estimator.chooser.gp,
+        trainer._loop.open.proposal.rule,
+        batch.times.double(),
+    )
     step_weights = 0.995**times * (1 + times if method == "kq-reward" else 1)
     gram = gp.covar_module(batch.points.double()).to_dense()
     gram = gram + gp.likelihood.noise * torch.eye(len(gram))
@@ -152,7 +161,7 @@ def test_the_rule_minimises_the_error_under_the_papers_episode_kernel(method):
 @torch.no_grad()
 def test_what_the_kernel_and_the_mean_network_are_fitted_to(method):
     trainer, batch, rewards = proposed(method, preset="paper", gamma=0.5, gae_lambda=0)
-    estimator, rule = trainer.estimator, trainer._proposal.rule
+    estimator, rule = trainer.estimator, trainer._loop.open.proposal.rule
     paid = payments(batch, rule, rewards)
     estimator.chooser.fit = Mock(return_value={})
 
@@ -175,7 +184,7 @@ def test_what_the_kernel_and_the_mean_network_are_fitted_to(method):
 
 def test_the_entropy_bonus_widens_the_policy():
     trainer, batch, rewards = proposed("full", entropy=0.25)
-    rule, critic = trainer._proposal.rule, trainer.agent.critic
+    rule, critic = trainer._loop.open.proposal.rule, trainer.agent.critic
     objective = objective_of(trainer.estimator, batch, rule, rewards, critic)
     objective.advantages.zero_()
     (slope,) = torch.autograd.grad(
@@ -188,8 +197,10 @@ def test_the_kernel_and_the_mean_network_improve_on_unseen_steps():
     settings = {"method": "kq-reward", "paid": 8, "kernel_minibatch_size": 16}
     trainer, fresh = small_trainer(**settings).learn(50), small_trainer(**settings)
     trainer.ask()
-    points = trainer._batch.points
-    truth = torch.tensor(np.hstack([homing_reward(e) for e in trainer._proposal.episodes]))
+    points = trainer._loop.open.batch.points
+    truth = torch.tensor(
+        np.hstack([homing_reward(e) for e in trainer._loop.open.proposal.episodes])
+    )
     errors = truth - trainer.estimator.mean(points)
     assert errors.square().mean() < 0.06 * truth.var()
     trained, untrained = (t.estimator.chooser.gp for t in (trainer, fresh))
@@ -205,4 +216,4 @@ def test_large_batches_take_the_low_rank_covariance(rank, exact, monkeypatch):
     kernel = Cauchy()
     trainer = small_trainer(method="kq-reward", kernel=lambda _: kernel, rank=rank, episodes=40)
     trainer.ask()
-    assert (kernel.pairs > len(trainer._batch.states) ** 2 / 2) == exact
+    assert (kernel.pairs > len(trainer._loop.open.batch.states) ** 2 / 2) == exact

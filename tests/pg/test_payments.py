@@ -2,7 +2,6 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ import torch
 from gymnasium import spaces
 
 from gp_rl import Trainer, UserError
-from gp_rl.pg.methods.base import Backlog
 from gp_rl.pg.methods.pacing import Allowance
-from tests.toys import AnySpaces, Homing, homing_reward, parameters, small_trainer
+from gp_rl.reward_model.choice import once_scored
+from tests.toys import AnySpaces, Homing, homing_reward, parameters, plain_gp, small_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed")
 
@@ -22,7 +21,7 @@ def score(episode):
 
 
 def known(trainer):
-    return [float(reward.sum()) for reward in trainer.estimator.model.gp.rewards]
+    return [float(reward.sum()) for reward in plain_gp(trainer).rewards]
 
 
 @pytest.mark.parametrize("told", [False, True])
@@ -40,7 +39,7 @@ def test_of_minus_one_none_nan_and_infinity_only_the_first_reaches_the_gp(told):
 def test_the_papers_methods_share_a_failed_episodes_weight_among_the_rest(method):
     trainer = small_trainer(reward="external", method=method)
     lost, *kept = trainer.ask()
-    weights = trainer._proposal.rule.weights[1:].numpy()
+    weights = trainer._loop.open.proposal.rule.weights[1:].numpy()
     trainer.withdraw(lost.id)
     for episode in kept:
         trainer.tell(episode.id, homing_reward(episode))
@@ -114,7 +113,7 @@ def test_an_episode_from_the_ledger_is_the_same_to_the_gp_as_one_from_the_batch(
     trainer = small_trainer(lambda: AnySpaces(space, spaces.Box(0, 7, (2,))), paid=12)
     stored, method = trainer.ask(), trainer.estimator
     torch.testing.assert_close(
-        method._from_ledger(stored), method.forecast.episodes, rtol=0, atol=0
+        list(map(method.recipe.steps, stored)), method.forecast.episodes, rtol=0, atol=0
     )
 
 
@@ -122,15 +121,15 @@ def test_an_episode_from_the_ledger_is_the_same_to_the_gp_as_one_from_the_batch(
 def test_a_pending_episode_counts_as_a_dense_gp_would_have_it_and_its_copy_is_passed_over():
     trainer = small_trainer(reward=score).learn(4)
     trainer.ask()
-    method, batch = trainer.estimator, trainer._batch
+    method, batch = trainer.estimator, trainer._loop.open.batch
     first = int(method.choose(batch, Allowance(1), 0).indices)
-    method.revise(batch, Backlog([], [], [], False, [replace(batch.source[first], id="copy")]), 0)
+    method.pending = [method.episodes[first]]
     assert int(method.choose(batch, Allowance(1), 0).indices) != first
 
     forecast = method.forecast
     prior, noise = forecast.root @ forecast.root.mT, forecast.noise[first].quantile(0.5)
     expected = prior - prior[first].outer(prior[first]) / (prior[first, first] + noise)
-    (root,) = method._once_pending_are_in(forecast.root)
+    (root,) = once_scored(method.reward_model.chain.forecast(method.pending), forecast.root)
     torch.testing.assert_close(root @ root.mT, expected, rtol=1e-3, atol=1e-6)
 
 

@@ -6,7 +6,7 @@ import torch
 
 from gp_rl import Trainer, UserError
 from gp_rl.pg.agent.advantages import clock
-from tests.toys import Cliff, Counting, Homing, homing_reward, parameters, small_trainer
+from tests.toys import Cliff, Counting, Homing, homing_reward, parameters, plain_gp, small_trainer
 
 SCORES = {
     "sum": lambda e: homing_reward(e).sum(),
@@ -54,9 +54,9 @@ def on_the_cliff(**settings):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_after_the_budget_it_improves_but_stays_off_unscored_ground(seed):
+def test_after_the_budget_it_improves_but_stays_in_the_scored_region(seed):
     trainer = on_the_cliff(budget=12, paid=6, seed=seed)
-    assert max(episode[:, -1].max() for episode in trainer.estimator.model.gp.episodes) < Cliff.EDGE
+    assert max(episode[:, -1].max() for episode in plain_gp(trainer).episodes) < Cliff.EDGE
     spent, last = trainer.metrics[2], trainer.metrics[-1]
     assert (spent["paid_episodes"], last["paid_episodes"], last["iteration"]) == (12, 12, 16)
     assert last["true_return"] > spent["true_return"] + 5
@@ -78,7 +78,7 @@ def test_with_budget_in_hand_it_finds_the_cliff_and_keeps_a_sound_best_policy():
     assert trainer.best.low - 2 < returns.mean() < trainer.best.high + 2
 
 
-def test_while_all_scores_are_equal_new_ground_is_not_punished():
+def test_while_all_scores_are_equal_leaving_the_region_is_not_punished():
     trainer = small_trainer(Cliff, reward=lambda episode: 0.0, paid=1, budget=1)
     before = trainer.policy.network[-1].weight.clone()
     assert max(row["unscored_ground"] for row in trainer.learn(3).metrics) > 0.1
@@ -168,8 +168,8 @@ def test_ask_trains_through_the_iterations_that_need_no_scores_to_the_planned_en
 @pytest.mark.parametrize(("feedback", "target"), [("episode", 1), ("step", 10)])
 def test_a_score_ends_at_the_time_limit_and_step_rewards_go_on(feedback, target):
     trainer = small_trainer(partial(Counting, 2, False), feedback=feedback, gamma=0.9).learn(1)
-    trainer._propose()
-    batch = trainer._batch
+    trainer._loop.propose()
+    batch = trainer._loop.open.batch
     rewards = torch.ones(len(batch.states)).double()
     objective = trainer.estimator.objective(batch, rewards, lambda s: 10 * rewards[: len(s)])
     assert objective.value_targets[batch.last_steps].tolist() == [target] * len(batch)

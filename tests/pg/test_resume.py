@@ -15,7 +15,7 @@ from gp_rl import DeepKernel, EarlyStopping, OnlineREPS, Trainer, UserError
 from gp_rl.pg.methods import METHODS
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.tree import flatten, unflatten
-from tests.toys import Homing, homing_reward, parameters, small_trainer
+from tests.toys import Homing, homing_reward, parameters, plain_gp, small_trainer
 
 
 def score(episode):
@@ -79,8 +79,8 @@ def test_a_checkpoint_whose_features_come_out_otherwise_is_learnt_anew(tmp_path)
     trainer = small_trainer(out=tmp_path).learn(4)
     folder, name = RunFolder(tmp_path), "checkpoint.safetensors"
     state = unflatten(tensors := folder.policy(name), torch.device("cpu"))
-    model = state["method"]["model"]
-    model["gp"]["design"], model["belief"]["mean"] = model["gp"]["design"][:, 1:], None
+    component = state["reward_model"]["fit"]["components"][""]
+    component["features"], component["belief"] = component["features"][:, 1:], None
     folder.save_policy(flatten(state) | {"iterations": tensors["iterations"]}, name)
     resumed, unbroken = (
         t.metrics[-1] for t in (Trainer.load(tmp_path, Homing).learn(1), small_trainer().learn(5))
@@ -106,7 +106,7 @@ def test_a_second_trainer_is_refused_while_tell_works_beside_the_first(tmp_path)
         other.tell(other.ledger.ids("done")[0], 5.0, correct=True)
 
     first = small_trainer(out=tmp_path).learn(2, meddle)
-    assert first.estimator.model.gp.rewards[0].tolist() == [5.0]
+    assert plain_gp(first).rewards[0].tolist() == [5.0]
     Trainer.load(tmp_path, Homing).learn(1)
     with pytest.raises(UserError, match="another trainer has continued"):
         first.learn(1)

@@ -84,7 +84,7 @@ def test_a_half_written_last_line_is_passed_over(run):
     ("name", "content", "message"),
     [
         ("config.json", "{", "config.json is damaged"),
-        ("config.json", '{"format_version": 2}', "format version 2"),
+        ("config.json", '{"format_version": 3}', "format version 3"),
         ("config.json", '{"format_version": 1}', "its command is 'None'"),
         ("config.json", '{"format_version": 1, "command": "train"}', "no settings"),
         ("metrics.jsonl", "{}\nnonsense\n", "line 2 is damaged"),

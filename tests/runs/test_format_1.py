@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 from gp_rl import BatchREPS, OnlineREPS, Trainer, UserError
 from gp_rl.runs.plots import draw_trust, group_runs
+from tests.toys import plain_gp
 
 STORED = Path(__file__).parent / "format_1"
 
@@ -68,7 +69,7 @@ def test_a_stored_ledger_opens_whole_and_its_run_goes_on(tmp_path):
     for episode in trainer.ask():
         trainer.tell(episode.id, episode.observations[-1, 0])
     assert [row["paid_episodes"] for row in trainer.resume().metrics] == [2, 4, 6]
-    assert len(trainer.estimator.model.gp.episodes) == 5
+    assert len(plain_gp(trainer).episodes) == 5
 
 
 def test_a_stored_checkpoint_of_the_papers_method_goes_on(tmp_path):
@@ -121,4 +122,4 @@ def test_a_stored_run_with_components_opens_whole_and_goes_on(tmp_path):
     last = trainer.resume().metrics[-1]
     means = last["components"]
     assert last["estimated_return"] == pytest.approx(means["height"] - 0.5 * means["effort"])
-    assert [len(rows) for rows in trainer.estimator.model.rows.values()] == [2, 6]
+    assert [len(rows) for rows in trainer.estimator.reward_model.chain.rows.values()] == [2, 6]

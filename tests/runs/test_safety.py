@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
-from tests.toys import Homing, homing_reward, logged, position, small_trainer
+from tests.toys import Homing, homing_reward, logged, plain_gp, position, small_trainer
 
 ROOT = Path(__file__).parents[2]
 GP_RL = Path(sys.executable).with_name("gp-rl")
@@ -160,7 +160,7 @@ def test_payments_come_from_a_ledgers_file_too(source, tmp_path):
     OfflineStudy(earlier.last_episodes, 4, out=tmp_path / "paid.db").score(homing_reward)
     path = tmp_path / ("run/ledger.sqlite" if source == "run" else "paid.db")
     heir = small_trainer(reward=homing_reward, payments_from=str(path)).learn(1)
-    assert (len(heir.estimator.model.gp.episodes), heir.metrics[0]["paid_episodes"]) == (8, 4)
+    assert (len(plain_gp(heir).episodes), heir.metrics[0]["paid_episodes"]) == (8, 4)
 
 
 LOOP = """

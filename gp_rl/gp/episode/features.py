@@ -1,16 +1,17 @@
 """Finite features of a function of some inputs, in groups that each have their own variance."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import itemgetter
 
 import numpy as np
 import torch
-from gpytorch.kernels import Kernel
+from gpytorch.kernels import Kernel, RBFKernel
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
 from gp_rl.gp.episode import compiled_features
+from gp_rl.kernels.frozen import ArrayMap, FrozenKernel
 from gp_rl.kernels.inducing import choose_pivots, draw_candidates, whiten
 from gp_rl.operators import episode_covariance
 
@@ -24,6 +25,13 @@ HARMONICS = 12
 HALF_ORDER = 2  # the harmonic that has half the amplitude
 CURVE_FEATURES = 768  # wide inputs share these, and so get fewer harmonics each
 MAX_INPUTS = 2048  # wider inputs, such as images, are left to the kernel
+
+
+def smooth_kernel(inputs: int) -> Kernel:
+    """An RBF kernel whose lengthscale is about half the distance between standardised points."""
+    kernel = RBFKernel()
+    kernel.lengthscale = math.sqrt(inputs / 2)
+    return kernel
 
 
 class Standardiser:
@@ -143,9 +151,12 @@ class KernelFeatures:
         cross = episode_covariance(self.kernel, inputs, lengths, other=other).to_dense()
         return whiten(cross, self._root())
 
+    def on_points(self, weights: Tensor) -> Tensor:
+        """From weights (m, k) of the features to those of the inducing points' kernel values."""
+        return torch.linalg.solve_triangular(self._root().mT, weights, upper=True)
+
     def dot(self, inputs: Tensor, weights: Tensor) -> Tensor:
-        weights = torch.linalg.solve_triangular(self._root().mT, weights, upper=True)
-        other = (self.inducing, [len(self)], weights)
+        other = (self.inducing, [len(self)], self.on_points(weights))
         cross = episode_covariance(self.kernel, inputs, [1] * len(inputs), other=other)
         return cross.to_dense().double()
 
@@ -172,14 +183,15 @@ class Features:
         inputs = self.standardise(reference)
         self.own = InputFeatures(inputs, curved, harmonics)
         self.shared = KernelFeatures(kernel, self.to_kernel(inputs), rank, seed)
-        last = self.own.groups.new_full((len(self.shared),), len(self.own.input_of_group))
-        self.groups = torch.cat([self.own.groups, last])
-        self.centre = torch.zeros_like(self.groups, dtype=torch.float64)
+        self.centre = self.own.scales.new_zeros(len(self.own.groups) + len(self.shared))
         with torch.no_grad():
             self.centre = self.sums(reference, [len(reference)])[0] / len(reference)
 
-    def __len__(self) -> int:
-        return len(self.groups)
+    def layout(self, variables: Sequence[Hashable]) -> tuple[Tensor, list[Hashable]]:
+        """`Term.groups`, for inputs that are about these `variables`. The kernel is one group."""
+        own = [variables[index] for index in self.own.input_of_group]
+        last = self.own.groups.new_full((len(self.shared),), len(own))
+        return torch.cat([self.own.groups, last]), [*own, "joint"]
 
     def at(self, values: Tensor) -> Tensor:
         """(n, Q) to (n, m)."""
@@ -199,3 +211,25 @@ class Features:
         own, shared = weights.split([len(self.own.groups), len(self.shared)])
         joint = self.shared.dot(self.to_kernel(inputs), shared)
         return self.own.dot(inputs, own) + joint - self.centre @ weights
+
+    def frozen(self, weights: Tensor) -> ArrayMap:
+        """`dot` for `weights` (m,) as they are now, in NumPy: cheap enough for single steps."""
+        own, shared = weights.split([len(self.own.groups), len(self.shared)])
+        mean, spread = (
+            x.numpy(force=True) for x in (self.standardise.mean, self.standardise.spread)
+        )
+        own_weights = (self.own.scales * own).float().numpy(force=True)
+        points = self.shared.inducing.double().numpy(force=True)
+        kernel = FrozenKernel(self.shared.kernel, points.shape[1]).against(points)
+        point_weights = self.shared.on_points(shared[:, None])[:, 0].numpy(force=True)
+        offset, warp = float(self.centre @ weights), np.float32(WARP)
+
+        def dot(values: np.ndarray) -> np.ndarray:
+            inputs = np.minimum(np.maximum((values - mean) / spread, -LIMIT), LIMIT)
+            result = np.zeros(len(inputs), np.float32)
+            if self.own.lines:
+                compiled_features.dot(inputs, own_weights, self.own.curved, warp, result)
+            joint = kernel(self.to_kernel(torch.from_numpy(inputs)).double().numpy())
+            return joint @ point_weights - offset + result
+
+        return dot

@@ -59,9 +59,9 @@ class Prior:
         volume = contrasts.freedom * (2 * math.pi * step_noise).log()
         self.log_evidence = -(misfit + volume) / 2 - self.factor.diagonal().log().sum()
 
-    def project(self, design: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean (n,) of `design` (n, m) times the weights, and its covariance's root (n, m)."""
-        rows = design * self.deviations
+    def project(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean (n,) of `features` (n, m) × weights, and its covariance's root (n, m)."""
+        rows = features * self.deviations
         mean = rows @ self.mean
         if self.size:
             informed = solve_triangular(
@@ -78,19 +78,12 @@ class Prior:
         return torch.cat([informed, values[self.size :]])
 
 
-class Slopes(NamedTuple):
-    """The log evidence's gradient in some log variances, and a bound on its curvature there."""
-
-    gradient: Tensor
-    curvature: Tensor
-
-
 class Posterior:
-    """The weights after `totals` (n,) = `design` (n, m) × weights + independent `noise` (n,)."""
+    """The weights after `totals` (n,) = `features` (n, m) × weights + independent `noise` (n,)."""
 
-    def __init__(self, prior: Prior, design: Tensor, totals: Tensor, noise: Tensor) -> None:
+    def __init__(self, prior: Prior, features: Tensor, totals: Tensor, noise: Tensor) -> None:
         self.prior, self.noise = prior, noise
-        expected, self.rows = prior.project(design)
+        expected, self.rows = prior.project(features)
         self.factor = _cholesky(self.rows @ self.rows.mT, noise)
         self.solved = torch.cholesky_solve((totals - expected)[:, None], self.factor)[:, 0]
         self.shift = self.solved @ self.rows
@@ -102,9 +95,9 @@ class Posterior:
         volume = len(self.solved) * math.log(2 * math.pi) + 2 * self.factor.diagonal().log().sum()
         return self.prior.log_evidence - (misfit + volume) / 2
 
-    def predict(self, design: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the covariance of `design` times the weights."""
-        expected, rows = self.prior.project(design)
+    def predict(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the covariance of `features` times the weights."""
+        expected, rows = self.prior.project(features)
         explained = solve_triangular(self.factor, self.rows @ rows.mT, upper=False)
         return expected + rows @ self.shift, rows @ rows.mT - explained.mT @ explained
 
@@ -118,8 +111,9 @@ class Posterior:
         free = free - self.rows.mT @ torch.cholesky_solve(seen, self.factor)
         return self.mean[:, None] + self.prior.deviations[:, None] * self.prior.root_times(free)
 
-    def slopes(self) -> tuple[Slopes, Slopes, Slopes]:
-        """For each weight's variance, each total's noise, and the steps' noise.
+    def slopes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The log evidence's gradient, and under it a bound on its curvature: in the log of each
+        weight's variance (2, m), of each total's noise (2, n), and of the steps' noise (2,).
 
         By Fisher's identity a gradient is (E[value²] / variance − 1) / 2 under the posterior.
         """
@@ -136,7 +130,7 @@ class Posterior:
             step_curvature = contrasts.freedom - determined.sum() + (1 - noisy).sum()
             step_gradient = misfit / prior.step_noise - step_curvature
         return (
-            Slopes((self.standard_mean.square() - determined) / 2, determined / 2),
-            Slopes((self.noise * self.solved.square() - noisy) / 2, noisy / 2),
-            Slopes(step_gradient / 2, step_curvature / 2),
+            torch.stack([self.standard_mean.square() - determined, determined]) / 2,
+            torch.stack([self.noise * self.solved.square() - noisy, noisy]) / 2,
+            torch.stack([step_gradient, step_curvature]) / 2,
         )

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from gp_rl.reward_model.chain import Chain
 from gp_rl.reward_model.forecast import Forecast
-from gp_rl.reward_model.model import Model
-from gp_rl.reward_model.scored_region import NEW_GROUND
+from gp_rl.reward_model.scored_region import MARGIN
+from gp_rl.rewards.reading import Scored
 
 SURPRISE = 1.5  # times as far from the prediction as the interval's end
 
@@ -31,27 +32,23 @@ def estimates(prefix: str, values: list[Any] | None = None) -> dict[str, Any]:
 class TrackRecord:
     """Predictions by a model that had not seen a score, against what the score turned out to be."""
 
+    STORED = ("rows", "checked", "covered", "surprised")
+
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []  # since the last report
         self.checked = self.covered = 0
         self.surprised = False
 
     def check(
-        self,
-        forecast: Forecast,
-        indices: Iterable[int],
-        ids: list[str],
-        results: Iterable[np.ndarray | None],
-        seed: int,
+        self, forecast: Forecast, indices: Iterable[int], results: list[Scored], seed: int
     ) -> None:
         rng = np.random.default_rng(seed)
-        for index, name, result in zip(indices, ids, results, strict=True):
-            if result is None or not forecast.whole:  # a component is missing
+        for index, result in zip(indices, results, strict=True):
+            if (paid := result.total) is None or not forecast.whole:  # a component is missing
                 continue
-            mean, low, high = forecast.in_user_unit(forecast.score(index, rng))
-            paid = float(result.sum())
+            mean, low, high = forecast.in_user_unit(forecast.scores([index], rng)[0])
             self.rows.append(
-                {"id": name, "predicted": mean, "low": low, "high": high, "paid": paid}
+                {"id": result.id, "predicted": mean, "low": low, "high": high, "paid": paid}
             )
             self.checked += 1
             self.covered += low <= paid <= high
@@ -79,50 +76,39 @@ class Champion:
     Its episodes are kept, and judged again by every later model.
     """
 
+    STORED = ("iteration", "challengers", "episodes", "estimate", "merit")
+
     def __init__(self) -> None:
         self.iteration = self.challengers = 0
+        self.episodes: list[Tensor] = []
         self.forecast: Forecast | None = None
-
-    def snapshot(self) -> dict[str, Any]:
-        return vars(self) | {"forecast": self.forecast and (self.episodes, self.forecast.design)}
-
-    @property
-    def episodes(self) -> list[Tensor]:
-        return list(self.forecast.episodes) if self.forecast else []
-
-    def restore(self, snapshot: dict[str, Any], model: Model, same_features: bool) -> None:
-        self.iteration, self.challengers = snapshot["iteration"], snapshot["challengers"]
-        if snapshot["forecast"] is None:
-            return
-        self.estimate, self.merit = snapshot["estimate"], snapshot["merit"]
-        episodes, design = snapshot["forecast"]
-        if same_features and model.informed:
-            self.forecast = model.forecast_from(episodes, design)
-        else:
-            self.forecast = model.forecast(episodes)
+        self.estimate: Any = None  # the return and its interval, in the standard unit
+        self.merit: Any = None
 
     def challenge(
         self,
-        model: Model,
+        chain: Chain,
         forecast: Forecast,
-        excess: Tensor,
-        fine: float,
+        distances: Tensor,
+        penalty: float,
         rng: np.random.Generator,
     ) -> dict[str, Any]:
-        """`excess` is that of the forecast's steps, and each unit lowers the bound by `fine`."""
+        """Each deviation that a step lies outside the scored region costs `penalty`."""
         self.challengers += 1
-        if self.forecast and self.forecast.belief is not model.belief:
-            self.judge_again(model, fine, rng)
-        present, merit = _judge(forecast, excess, fine, rng)
+        if self.forecast and self.forecast.belief is not chain.belief:
+            self.judge_again(chain, penalty, rng)
+        present, merit = _judge(forecast, distances, penalty, rng)
         if self.forecast is None or merit >= self.merit:
-            self.iteration, self.forecast = self.challengers, forecast
-            self.estimate, self.merit = present, merit
+            self.iteration, self.episodes = self.challengers, list(forecast.episodes)
+            self.forecast, self.estimate, self.merit = forecast, present, merit
         own = estimates("estimated", forecast.in_user_unit(present) if forecast.whole else None)
         return self.report() | own
 
-    def judge_again(self, model: Model, fine: float, rng: np.random.Generator) -> None:
-        self.forecast = model.forecast(self.episodes, self.forecast)
-        self.estimate, self.merit = _judge(self.forecast, model.excess(self.episodes), fine, rng)
+    def judge_again(self, chain: Chain, penalty: float, rng: np.random.Generator) -> None:
+        self.forecast = chain.forecast(self.episodes, self.forecast)
+        self.estimate, self.merit = _judge(
+            self.forecast, chain.distance(self.episodes), penalty, rng
+        )
 
     def report(self, informed: bool = True) -> dict[str, Any]:
         """No estimate is given that omits a component, or that rests on no score."""
@@ -132,8 +118,8 @@ class Champion:
 
 
 def _judge(
-    forecast: Forecast, excess: Tensor, fine: float, rng: np.random.Generator
+    forecast: Forecast, distances: Tensor, penalty: float, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """The mean score with its interval, and the lower end less the fine."""
-    values, beyond = forecast.expected_score(rng), (excess - NEW_GROUND).clamp(min=0)
-    return values, values[1] - fine * beyond.sum() / len(forecast.episodes)
+    """The mean score with its interval, and the lower end less the penalty."""
+    values, beyond = forecast.mean_score(rng), (distances - MARGIN).clamp(min=0)
+    return values, values[1] - penalty * beyond.sum() / len(forecast.episodes)

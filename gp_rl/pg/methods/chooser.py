@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gp_rl.compute.moments import unit
 from gp_rl.errors import look_up
-from gp_rl.gp.noisy_kernel import PROBE_POINTS, checked_gp
+from gp_rl.gp.noisy_kernel import PROBE_POINTS, checked_kernel
 from gp_rl.gp.safeguards import hold_in_supports, optional_fit
 from gp_rl.kernels import DeepKernel
 from gp_rl.nets.descent import Descent
@@ -27,8 +27,9 @@ class Chooser:
         config, learning = context.surrogate, context.learning
         self.selector = str(config.selector)
         look_up("selector", self.selector, SELECTORS)
-        kernel = (lambda c: DeepKernel(len(c))) if context.kernel is None else context.kernel
-        self.gp = checked_gp(kernel, context.columns, context.device)
+        given = context.code["kernel"]
+        kernel = (lambda c: DeepKernel(len(c))) if given is None else given
+        self.gp = checked_kernel(kernel, context.columns, context.device)
         self.config, self.scale_targets = config, learning.scale_targets
         self.descent = Descent(self.gp, config.kernel_rate, learning.max_gradient_norm)
         hold_in_supports(self.descent.optimizer, self.gp)
@@ -39,8 +40,8 @@ class Chooser:
     ) -> Rule:
         """KQuad in Algorithms 2 and 3 of Hayakawa and Morimura 2024.
 
-        `per_step` is for an update that divides by the paid episodes' weighted length. Short
-        episodes would look harmless otherwise, since their sums are small.
+        `per_step` is for an update that divides by the paid episodes' weighted length. It compares
+        episodes by their means, since a short one has a small sum but may weigh as much.
         """
         rank = self.config.rank if self.config.rank and len(batch.states) > EXACT_STEPS else None
         covariance = self.gp.episode_covariance(

@@ -7,7 +7,7 @@ FIRST = 8  # payments before anything is known, if the budget is ample
 FEWEST_FIRST, FIRST_SHARE = 3, 1 / 8  # of a small budget
 OPEN_RATE = 2.0  # payments an iteration at ordinary doubt, without a budget or a planned end
 HIGHEST_RATE = 8.0
-CATCH_UP = 2.0  # what was saved early is not burnt at the end: at most this times the first rate
+CATCH_UP = 2.0  # times the first rate at most, so that savings are not all spent at the end
 ORDINARY_DOUBT, NO_DOUBT = 0.02, 0.003
 MOST_URGENCY = 2.0
 ALARM_URGENCY = 1.5
@@ -36,6 +36,8 @@ class Allowance(NamedTuple):
 
 class Pacer:
     """`--paid auto`: an even share of the budget that is left, times how urgent a payment is."""
+
+    STORED = ("owed", "highest_rate")
 
     def __init__(self) -> None:
         self.owed, self.highest_rate = 0.0, HIGHEST_RATE

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from gp_rl.compute.moments import unit, weighted_moments
-from gp_rl.episodes import Episode
 from gp_rl.nets.descent import Descent
 from gp_rl.nets.layers import minibatches
 from gp_rl.nets.regressor import Regressor
@@ -20,10 +19,11 @@ from gp_rl.pg.agent.advantages import (
 )
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
-from gp_rl.pg.methods.base import Context, Estimator, Payments, plain_objective
+from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
 from gp_rl.pg.methods.chooser import Chooser
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.quadrature import Rule
+from gp_rl.rewards.ledger import Ledger
 
 MEAN_HIDDEN = (200, 100)
 MEAN_MINIBATCH = 256
@@ -40,13 +40,13 @@ class Full(Estimator):
         self.scored = False  # whether any payment was one score
         self.trained: dict[str, Descent] = {}
 
-    def snapshot(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         return {"scored": self.scored, **{name: d.snapshot() for name, d in self.trained.items()}}
 
-    def restore(self, snapshot: dict[str, Any], paid: list[Episode]) -> None:
-        self.scored = snapshot["scored"]
+    def restore(self, checkpoint: dict[str, Any], ledger: Ledger) -> None:
+        self.scored = checkpoint["method"]["scored"]
         for name, descent in self.trained.items():
-            descent.restore(snapshot[name])
+            descent.restore(checkpoint["method"][name])
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         # Fewer than all only when the budget runs out. Episodes are independent, so any will do.
@@ -54,12 +54,12 @@ class Full(Estimator):
         return Rule(indices, torch.full_like(indices, 1 / len(indices), dtype=torch.float64), 0.0)
 
     def learn(
-        self, batch: Batch, paid: Payments, critic: Critic, rng: np.random.Generator
+        self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
         self.scored |= paid.has_scores
         return self.objective(batch, paid, critic), self.fit(paid, critic, rng)
 
-    def objective(self, batch: Batch, paid: Payments, critic: Critic) -> Objective:
+    def objective(self, batch: Batch, paid: Paid, critic: Critic) -> Objective:
         """The update that the payments call for. Changes nothing."""
         if self.scored:
             # Nothing says which steps earned a score, so only this is unbiased for every kind.
@@ -69,7 +69,7 @@ class Full(Estimator):
             estimates = advantages_and_targets(paid.batch, paid.rewards, critic, self.config)
         return plain_objective(paid.batch, *estimates, paid.weights, self.config)
 
-    def fit(self, paid: Payments, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
+    def fit(self, paid: Paid, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
         """Learn the GP from the payments, and return its losses."""
         return {}
 
@@ -88,7 +88,7 @@ class ReturnQuadrature(Full):
         weights = self.context.advantage_weights(batch, seed)
         return self.chooser.choose(batch, weights, allowance.most, seed, per_step=weights.dim() > 1)
 
-    def fit(self, paid: Payments, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
+    def fit(self, paid: Paid, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
         advantages, _ = advantages_and_targets(paid.batch, paid.rewards, critic, self.config)
         return self.chooser.fit(paid.batch.points, advantages, rng)
 
@@ -110,7 +110,7 @@ class RewardQuadrature(ReturnQuadrature):
         weights = reward_weights(batch, self.config, self.context.advantage_weights(batch, seed))
         return self.chooser.choose(batch, weights, allowance.most, seed)
 
-    def objective(self, batch: Batch, paid: Payments, critic: Critic) -> Objective:
+    def objective(self, batch: Batch, paid: Paid, critic: Critic) -> Objective:
         """(1/N) Σ_all L[Âᵐ](e_i) + Σ_paid w_i L[R − Rᵐ](e_i): (v2) and (p2) of appendix B.1."""
         config = self.config
         predicted = self.mean(batch.points)
@@ -139,7 +139,7 @@ class RewardQuadrature(ReturnQuadrature):
             value_weights=weights[:, 0],
         )
 
-    def fit(self, paid: Payments, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
+    def fit(self, paid: Paid, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
         """Section 3.2.3. The kernel goes first, so that it sees residuals on unseen steps."""
         points = paid.batch.points
         losses = self.chooser.fit(points, paid.rewards - self.mean(points), rng)

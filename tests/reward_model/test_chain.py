@@ -2,11 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gp_rl.gp.episode.design import smooth_kernel
-from gp_rl.reward_model.component import Recipe
-from gp_rl.reward_model.model import ComponentModel
-from gp_rl.rewards.combining import Combiner
-from tests.gp.walks import COLUMNS, after, walks
+from tests.gp.walks import after, chain_of, walks
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -26,7 +22,7 @@ def effort(episode):
 
 
 def learnt(results, combine, episodes):
-    model = ComponentModel(Recipe(COLUMNS, smooth_kernel(5), 32, 1e-3), Combiner(combine))
+    model = chain_of(episodes, combine)
     model.learn(episodes[: len(results)], results, episodes, 0)
     return model
 
@@ -38,7 +34,7 @@ def predicted(forecast):
 def inside(forecast, totals):
     rng = np.random.default_rng(0)
     _, low, high = np.array(
-        [forecast.in_user_unit(forecast.score(i, rng)) for i in range(len(totals))]
+        [forecast.in_user_unit(forecast.scores([i], rng)[0]) for i in range(len(totals))]
     ).T
     return (low < totals) & (totals < high)
 
@@ -80,7 +76,7 @@ def test_a_product_of_components_is_predicted_and_shared_out_whole(by_step):
     shared = forecast.totals(forecast.step_rewards()) - forecast.mean
     assert shared.std() < 0.1 * forecast.mean.std()
     if by_step:
-        rewards = forecast.scores.scale * forecast.step_rewards()
+        rewards = forecast.unit.scale * forecast.step_rewards()
         assert np.std(rewards.numpy() - np.hstack(truth)) < 0.1 * np.hstack(truth).std()
 
 
@@ -103,7 +99,7 @@ def test_intervals_hold_when_noise_on_each_step_passes_through_a_function(functi
         forecast = learnt(told, function, episodes).forecast(unseen)
         totals = np.array([function(components).sum() for components in truth])
         held += inside(forecast, totals).tolist()
-        _, low, high = forecast.in_user_unit(forecast.expected_score(rng))
+        _, low, high = forecast.in_user_unit(forecast.mean_score(rng))
         means_held.append(low < totals.mean() < high)
     assert 0.85 <= np.mean(held) <= 0.98
     assert all(means_held)

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-# Scores that lie this many times farther from the median than the next one:
-LONE_GAP = 10.0  # if it is one alone among many, it does not set the unit
-WILD_GAP = 1e3  # they are set aside
+# A gap is how many times farther from the median some scores lie than all the others.
+LONE_GAP = 10.0  # past this, one score among many does not set the unit
+WILD_GAP = 1e3  # past this, scores are set aside
 MANY = 20  # among fewer, a lone score is as likely a first success
 MOST_WILD = 0.1  # of all scores
 
@@ -19,14 +17,12 @@ def rounded(values: np.ndarray | float) -> np.ndarray:
     return np.asarray(values).astype(np.float32).astype(np.float64)
 
 
-class Scores(NamedTuple):
-    """Episodes' totals as centre + scale × standard. A wild one has the standard value 0."""
+class Unit(NamedTuple):
+    """A value in the user's unit is centre + scale × that in the standard unit."""
 
-    centre: float
-    scale: float
-    standard: Tensor
-    wild: np.ndarray
-    varied: bool  # false while nothing has set a unit
+    centre: float = 0.0
+    scale: float = 1.0
+    varied: bool = False  # false while nothing has set a scale
 
 
 def _beyond_gap(distances: np.ndarray, gap: float, most: int) -> np.ndarray:
@@ -38,10 +34,10 @@ def _beyond_gap(distances: np.ndarray, gap: float, most: int) -> np.ndarray:
     return np.zeros(len(distances), dtype=bool)
 
 
-def standardise(rewards: Sequence[np.ndarray], device: torch.device) -> Scores:
-    """Each of `rewards` is an episode's score, or its steps' rewards."""
+def standardise(rewards: Sequence[np.ndarray]) -> tuple[Unit, np.ndarray, np.ndarray]:
+    """The unit, each episode's total in it, and which are wild. Those count as 0."""
     totals = np.array([reward.sum() for reward in rewards])
-    centre = float(np.median(totals)) if len(totals) else 0.0
+    centre = float(np.median(totals))
     distances = np.abs(totals - centre)
     distances[distances <= 1e-12 * abs(centre)] = 0  # rounding in the user's sum
     wild = _beyond_gap(distances, WILD_GAP, max(int(MOST_WILD * len(totals)), 1))
@@ -51,6 +47,4 @@ def standardise(rewards: Sequence[np.ndarray], device: torch.device) -> Scores:
     scale = float(np.hypot.reduce(usual, initial=0) / np.sqrt(max(len(usual), 1)))
     scale = scale or max((float(np.ptp(reward)) for reward in rewards), default=0.0)
     unit = scale or abs(centre) or 1.0
-    return Scores(
-        centre, unit, torch.as_tensor(rounded(offsets / unit), device=device), wild, scale > 0
-    )
+    return Unit(centre, unit, scale > 0), rounded(offsets / unit), wild

@@ -1,0 +1,1 @@
+"""How scores come from an episode's latent value."""

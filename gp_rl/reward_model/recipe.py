@@ -1,0 +1,112 @@
+"""What a reward model is made from, apart from its scores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.envs.stored_spaces import Spaces
+from gp_rl.envs.transitions import columns_for, transitions
+from gp_rl.episodes import Episode
+from gp_rl.errors import UserError, blame
+from gp_rl.gp.episode.features import smooth_kernel
+from gp_rl.gp.episode.likelihoods.laplace import Laplace
+from gp_rl.gp.episode.model import EpisodeGP
+from gp_rl.gp.episode.terms import TERMS
+from gp_rl.gp.noisy_kernel import checked_kernel
+from gp_rl.reward_model.chain import PLAIN
+from gp_rl.reward_model.component import Component
+from gp_rl.reward_model.inputs import as_episode, checked_states
+from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.labels import label
+from gp_rl.rewards.reading import Scored
+from gp_rl.runs.user_code import UserCode
+from gp_rl.settings import function_of
+
+LARGEST_RANK = 1024
+
+
+class Recipe:
+    """`settings` are a run's, by their names in config.json."""
+
+    origin: Tensor  # states are measured from it, so that an offset costs float32 no digits
+
+    def __init__(
+        self, spaces: Spaces, code: UserCode, settings: Mapping[str, Any], device: torch.device
+    ) -> None:
+        self.spaces, self.device, self.combiner = spaces, device, Combiner(code["combine"])
+        self.encoder, self.actions = (
+            ObservationEncoder(spaces.observation),
+            actions_of(spaces.action),
+        )
+        self.columns = columns_for(self.encoder, self.actions).with_next_state()
+        self.rank, self.network_rate = settings["rank"] or LARGEST_RANK, settings["kernel_rate"]
+        self.feedback, self.horizon = settings.get("feedback", "step"), settings.get("horizon")
+        kernel = (lambda c: smooth_kernel(len(c))) if code["kernel"] is None else code["kernel"]
+        self.kernel = checked_kernel(kernel, self.columns, device).covar_module
+
+        terms = code["terms"].split(",") if isinstance(code["terms"], str) else code["terms"] or []
+        terms = terms if isinstance(terms, list | tuple) else [terms]
+        self.terms = [_made("term", source) for source in terms]
+        self.likelihood = _made("likelihood", code["likelihood"])
+        self._checker = None if self.likelihood is None else Laplace(self.likelihood)
+        if self._checker and self.combiner.given:
+            raise UserError("a likelihood of your own takes one score an episode, so omit combine")
+        self.made_of = [
+            *(term.__name__ for term in TERMS),
+            *map(_kind, [*self.terms, self.likelihood]),
+        ]
+
+    def check(self, results: Sequence[Scored]) -> None:
+        for result in results if self._checker else ():
+            if isinstance(result.told, dict):
+                raise UserError(
+                    f"episode {result.id} has components, which your likelihood cannot take"
+                )
+            self._checker.check(f"episode {result.id}", result.told)  # type: ignore[union-attr]
+
+    def state(self, observation: Any) -> np.ndarray:
+        return self.encoder.one(observation) - self.origin.numpy(force=True)
+
+    def steps(self, episode: Episode) -> Tensor:
+        return transitions(episode, self.encoder, self.actions, self.origin)
+
+    def checked_steps(self, records: Iterable[Any]) -> list[Tensor]:
+        """Of episodes as users hand them in."""
+        steps = []
+        for index, record in enumerate(records):
+            episode = record if isinstance(record, Episode) else as_episode(index, record)
+            checked_states(episode, self.encoder, self.actions)
+            steps.append(self.steps(episode))
+        return steps
+
+    def component(
+        self, name: str, batch: Sequence[Tensor], seed: int, kernel_state: Any = None
+    ) -> Component:
+        # A GP fits its kernel in place. A plain reward keeps what it has learnt if it begins again.
+        kernel = self.kernel if name == PLAIN else deepcopy(self.kernel)
+        if kernel_state is not None:
+            kernel.load_state_dict(kernel_state)
+        gp = EpisodeGP(
+            batch, self.columns, kernel, self.rank, seed, self.terms, self.likelihood, self.origin
+        )
+        if self.terms:  # so that a faulty one is found before the first payment
+            features = gp.design(batch[:2])
+            gp.design.credit(batch[:2], 0 * features[:1].mT, features)
+        return Component(gp, batch, self.network_rate, seed)
+
+
+def _made(what: str, source: Any) -> Any:
+    """The object itself, one of its class, or either by its name as MODULE:NAME."""
+    source = function_of(what, source.strip()) if isinstance(source, str) else source
+    with blame(f"cannot make the {what}"):
+        return source() if isinstance(source, type) else source
+
+
+def _kind(source: Any) -> str | None:
+    """Without the module, which is __main__ in a script."""
+    return (label(source) or "").rpartition(":")[2]
