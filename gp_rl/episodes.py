@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-# An array whose first axis counts observations or, for a Dict space, a dict of those.
+# An array whose first axis counts observations or, for Dict and Tuple, a dict or tuple of those.
 Observations: TypeAlias = Any
 
 # What scoring an episode gives.
@@ -18,7 +18,16 @@ def map_observations(function: Callable[..., np.ndarray], *batches: Observations
     """Apply `function` to the matching arrays of one or more batches."""
     if isinstance(batches[0], dict):
         return {key: map_observations(function, *(b[key] for b in batches)) for key in batches[0]}
+    if isinstance(batches[0], tuple):
+        return tuple(map_observations(function, *parts) for parts in zip(*batches, strict=True))
     return function(*batches)
+
+
+def _with_tuples(observations: Observations) -> Observations:
+    if isinstance(observations, dict):
+        return {key: _with_tuples(part) for key, part in observations.items()}
+    is_tuple = isinstance(observations, list | tuple)
+    return tuple(map(_with_tuples, observations)) if is_tuple else observations
 
 
 def take(observations: Observations, rows: np.ndarray) -> Observations:
@@ -53,6 +62,10 @@ class Episodes:
     actions: np.ndarray  # (S, ...), as the environment got them
     samples: np.ndarray  # (S, A), the policy's draws before scaling and clipping
     terminated: np.ndarray  # (N,)
+
+    def __post_init__(self) -> None:
+        # A stored batch has been through JSON, which has only lists.
+        object.__setattr__(self, "observations", _with_tuples(self.observations))
 
     def __len__(self) -> int:
         return len(self.ids)

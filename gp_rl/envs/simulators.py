@@ -62,6 +62,10 @@ def _stack(space: gym.Space, observations: Sequence[Any]) -> Observations:
     # Gymnasium's own `concatenate` reports a wrong shape or key without naming it.
     if isinstance(space, gym.spaces.Dict):
         return {key: _stack(space[key], [o[key] for o in observations]) for key in space}
+    if isinstance(space, gym.spaces.Tuple):
+        if any(len(observation) != len(space) for observation in observations):
+            raise UserError(f"an observation of {space} must have {len(space)} parts")
+        return tuple(map(_stack, space, zip(*observations, strict=True)))
     return np.array(observations)
 
 

@@ -1,15 +1,18 @@
 """Between Gymnasium's spaces and the flat rows that networks and kernels take."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from gp_rl.episodes import Observations, map_observations
+from gp_rl.episodes import Observations
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError
 
 UNBOUNDED = 1e30  # some environments write the largest float where they mean infinity
+CHOICES = spaces.Discrete, spaces.MultiDiscrete  # one-hot in a flat row
+
+Keys = tuple[Any, ...]  # the way to an array, through Dicts and Tuples
 
 
 def _one_hot(choices: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -19,19 +22,31 @@ def _one_hot(choices: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return rows
 
 
+class Leaf(NamedTuple):
+    """One array of an observation, and its place in the flat row."""
+
+    space: Any
+    columns: slice
+
+
 class ObservationEncoder:
-    """Flattens batches of Box, Discrete and Dict observations. Dict keys go in sorted order."""
+    """Flattens batches of observations as Gymnasium does, but with Dict keys in sorted order."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        self._leaves = list(_leaves(space, ()))
-        self.size = sum(spaces.flatdim(leaf) for _, leaf in self._leaves)
+        self.space, self.size = space, 0
+        self.leaves: dict[Keys, Leaf] = {}
+        for path, leaf in _leaves(space, ()):
+            start, self.size = self.size, self.size + int(spaces.flatdim(leaf))
+            self.leaves[path] = Leaf(leaf, slice(start, self.size))
         if not self.size:
             raise UserError(f"the observation space {space} is empty")
 
     def __call__(self, observations: Observations) -> np.ndarray:
         """A batch of n observations to (n, size), in float64."""
-        parts = [_flatten(_find(observations, path), leaf, path) for path, leaf in self._leaves]
+        parts = [
+            _flatten(_find(observations, self.space, path), leaf.space, path)
+            for path, leaf in self.leaves.items()
+        ]
         rows = np.concatenate(parts, axis=1, dtype=np.float64)
         if not np.abs(rows).max(initial=0) < LARGEST:
             raise UserError(f"an observation contains {NOT_FINITE}")
@@ -45,56 +60,89 @@ class ObservationEncoder:
             row = observation.astype(np.float64).ravel()
             if np.abs(row).max() < LARGEST:
                 return row
-        return self(batch_of_one(observation))[0]
+        return self(self._batch_of_one(observation))[0]
 
     def as_batch(self, observation: Observations) -> tuple[Observations, bool]:
         """One observation or a batch of them as a batch, and whether it was one already."""
-        path, leaf = self._leaves[0]
-        if _find(observation, path).ndim == len(leaf.shape) + 1:
+        path, leaf = next(iter(self.leaves.items()))
+        if _find(observation, self.space, path).ndim == len(leaf.space.shape) + 1:
             return observation, True
-        return batch_of_one(observation), False
+        return self._batch_of_one(observation), False
+
+    def _batch_of_one(self, observation: Observations) -> Observations:
+        return shaped_like(self.space, lambda path, _: _find(observation, self.space, path)[None])
 
 
-def batch_of_one(observation: Observations) -> Observations:
-    return map_observations(lambda array: _find(array, ())[None], observation)
+def shaped_like(space: Any, make: Callable[[Keys, Any], Any], path: Keys = ()) -> Any:
+    """The dicts and tuples of `space`, with `make(path, leaf space)` in each array's place."""
+    if isinstance(space, spaces.Dict):
+        return {key: shaped_like(part, make, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(shaped_like(part, make, (*path, i)) for i, part in enumerate(space))
+    return make(path, space)
 
 
-def _leaves(space: spaces.Space, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def as_arrays(observations: Observations, space: spaces.Space) -> Observations:
+    """A copy in arrays. Only the space can tell a Tuple's parts from numbers in a tuple."""
+    return shaped_like(space, lambda path, _: _find(observations, space, path).copy())
+
+
+def counts_of(space: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
+    """The number of options of each choice, flat."""
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+
+
+def _leaves(space: Any, path: Keys) -> Iterator[tuple[Keys, Any]]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
             yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, spaces.Box | spaces.Discrete):
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(space, (spaces.Box, spaces.MultiBinary, *CHOICES)):
         yield path, space
     else:
         raise UserError(
-            f"{type(space).__name__} observations are not supported: use Box, Discrete or a Dict "
-            "of those (gymnasium.wrappers.FlattenObservation converts most others)"
+            f"{type(space).__name__} observations are not supported: use Box, Discrete, "
+            "MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
         )
 
 
-def _find(observations: Observations, path: tuple[str, ...]) -> np.ndarray:
+def _find(observations: Observations, space: Any, path: Keys) -> np.ndarray:
     for key in path:
-        if not isinstance(observations, dict) or key not in observations:
+        if isinstance(space, spaces.Tuple):
+            # No list, which could as well be a batch of tuples.
+            if not isinstance(observations, tuple) or len(observations) != len(space):
+                raise UserError(
+                    f"an observation of {space} must be a tuple of {len(space)} parts, "
+                    "and a batch a tuple of as many arrays"
+                )
+        elif not isinstance(observations, dict) or key not in observations:
             raise UserError(f"the observation lacks the key {key!r}")
-        observations = observations[key]
+        observations, space = observations[key], space[key]
     try:
         return np.asarray(observations)
     except ValueError as error:
         raise UserError(f"an observation is not an array: {error}") from error
 
 
-def _flatten(values: np.ndarray, space: Any, path: tuple[str, ...]) -> np.ndarray:
+def _flatten(values: np.ndarray, space: Any, path: Keys) -> np.ndarray:
     name = "observation" + "".join(f"[{key!r}]" for key in path)
     if values.shape[1:] != space.shape:
         raise UserError(f"{name} has shape {values.shape[1:]}, but its space has {space.shape}")
     if values.dtype.kind not in "iubf":
         raise UserError(f"{name} must hold real numbers, not {values.dtype}")
+    rows = values.reshape(len(values), -1)
     if isinstance(space, spaces.Box):
-        return values.reshape(len(values), -1)
-    choices = values[:, None] - space.start
-    if values.dtype.kind not in "iub" or choices.min() < 0 or choices.max() >= space.n:
-        raise UserError(f"{name} lies outside its space {space}")
-    return _one_hot(choices.astype(np.int64), np.array([space.n]))
+        return rows
+    if isinstance(space, spaces.MultiBinary):
+        if ((rows == 0) | (rows == 1)).all():
+            return rows
+    elif values.dtype.kind in "iub":
+        choices = rows.astype(np.int64) - np.ravel(space.start).astype(np.int64)
+        if choices.min() >= 0 and (choices < (counts := counts_of(space))).all():
+            return _one_hot(choices, counts)
+    raise UserError(f"{name} lies outside its space {space}")
 
 
 def bounds_of(space: spaces.Box) -> np.ndarray:

@@ -30,6 +30,8 @@ class Spaces(NamedTuple):
 def _to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "items": [[key, _to_json(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": list(map(_to_json, space))}
     form = {"shape": list(map(int, space.shape)), "dtype": space.dtype.name}
     if isinstance(space, spaces.Box):
         low, high = (np.where(np.isinf(bound), None, bound) for bound in bounds_of(space))
@@ -52,6 +54,8 @@ def _from_json(stored: dict[str, Any]) -> spaces.Space:
     if kind == "Dict":
         pairs: Any = ((tuple(k) if isinstance(k, list) else k, v) for k, v in stored["items"])
         return spaces.Dict([(key, _from_json(part)) for key, part in pairs])
+    if kind == "Tuple":
+        return spaces.Tuple(map(_from_json, stored["parts"]))
     shape, dtype = tuple(stored["shape"]), np.dtype(stored["dtype"])
     if kind == "Box":
         low, high = (np.full(shape, stored[end], object) for end in ("low", "high"))
@@ -81,6 +85,8 @@ def _same(old: Any, new: Any) -> bool:
         return keys and all(_same(old[key], new[key]) for key in old)
     if not isinstance(new, type(old)) or old.shape != new.shape:
         return False
+    if isinstance(old, spaces.Tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
     if isinstance(old, spaces.Box):
         alike = np.isclose(bounds_of(old), bounds_of(new), 1e-6, 0)
         was, now = (np.array([space.low, space.high], float) for space in (old, new))

@@ -8,13 +8,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.envs.spaces import ObservationEncoder, actions_of, as_arrays
 from gp_rl.envs.transitions import columns_for, transitions
-from gp_rl.episodes import Episode, Observations, map_observations
+from gp_rl.episodes import Episode, Observations
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError, blame
 
 
-def _episode(index: int, record: Any) -> Episode:
+def _episode(index: int, record: Any, space: spaces.Space | None) -> Episode:
     """Any rewards in `record` are left behind."""
     if isinstance(record, tuple | list) and len(record) == 2:
         fields: Mapping[str, Any] = {"observations": record[0], "actions": record[1]}
@@ -23,16 +23,33 @@ def _episode(index: int, record: Any) -> Episode:
     if not fields.keys() >= {"observations", "actions"}:
         raise UserError(f"episode {index} must be a pair (observations, actions), or have both")
     with blame(f"episode {index} must hold arrays"):
-        observations = map_observations(np.array, fields["observations"])
-        actions = np.array(fields["actions"])
+        actions, observations = np.array(fields["actions"]), fields["observations"]
+        if space is None:
+            space = _space_of(observations, _rows(actions))
+        observations = as_arrays(observations, space)
     ends = np.ravel(fields.get("terminations", fields.get("terminated", False)))
     return Episode(str(fields.get("id", index)), observations, actions, bool(ends[-1:].any()))
 
 
-def _space_of(values: Observations) -> spaces.Space:
+def _rows(actions: np.ndarray) -> int:
+    """How many observations belong to them."""
+    return len(np.atleast_1d(actions)) + 1
+
+
+def _has_rows(values: Observations, rows: int) -> bool:
+    if isinstance(values, dict | tuple):
+        parts = values.values() if isinstance(values, dict) else values
+        return all(_has_rows(part, rows) for part in parts)
+    return np.shape(values)[:1] == (rows,)
+
+
+def _space_of(values: Observations, rows: int) -> spaces.Space:
+    """A tuple is a Tuple's parts if each has all `rows`, and otherwise the rows of one array."""
     if isinstance(values, dict):
-        return spaces.Dict({key: _space_of(part) for key, part in values.items()})
-    return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)
+        return spaces.Dict({key: _space_of(part, rows) for key, part in values.items()})
+    if isinstance(values, tuple) and _has_rows(values, rows):
+        return spaces.Tuple(_space_of(part, rows) for part in values)
+    return spaces.Box(-np.inf, np.inf, np.shape(values)[1:], np.float64)
 
 
 class Log:
@@ -49,7 +66,11 @@ class Log:
     ) -> None:
         if isinstance(data, str) or not isinstance(data, Iterable):
             raise UserError("give a list of episodes, or a data set from minari.load_dataset")
-        self.episodes = [_episode(index, record) for index, record in enumerate(data)]
+        if observation_space is None:
+            observation_space = getattr(data, "observation_space", None)
+        self.episodes = [
+            _episode(index, record, observation_space) for index, record in enumerate(data)
+        ]
         if not self.episodes:
             raise UserError("there must be at least one episode")
         if len({episode.id for episode in self.episodes}) < len(self.episodes):
@@ -57,7 +78,7 @@ class Log:
 
         def first_of(given: Any, name: str, values: Observations) -> Any:
             found = getattr(data, name, None) if given is None else given
-            return _space_of(values) if found is None else found
+            return _space_of(values, _rows(first.actions)) if found is None else found
 
         first = self.episodes[0]
         self._encoder = ObservationEncoder(

@@ -10,14 +10,30 @@ import numpy as np
 
 from gp_rl.episodes import Episode, Observations
 
+PLACE = "@"  # before a position in a tuple; in a dict's key it is escaped
+
 
 def _arrays(name: str, observations: Observations) -> Iterator[tuple[str, np.ndarray]]:
-    if not isinstance(observations, dict):
+    if isinstance(observations, dict):
+        for key, part in observations.items():
+            text = quote(key, safe=" ") if isinstance(key, str) else f"#{json.dumps(key)}"
+            yield from _arrays(f"{name}/{text}", part)
+    elif isinstance(observations, tuple):
+        for index, part in enumerate(observations):
+            yield from _arrays(f"{name}/{PLACE}{index}", part)
+    else:
         yield name, observations
-        return
-    for key, part in observations.items():
-        text = quote(key, safe=" ") if isinstance(key, str) else f"#{json.dumps(key)}"
-        yield from _arrays(f"{name}/{text}", part)
+
+
+def _decoded(node: Any) -> Observations:
+    """From nested dicts with the parts of the archive's names as keys."""
+    if not isinstance(node, dict):
+        return node
+    if all(text.startswith(PLACE) for text in node):
+        length = max(int(text[1:]) for text in node) + 1
+        return tuple(_decoded(node.get(f"{PLACE}{index}", ())) for index in range(length))
+    keys = (json.loads(text[1:]) if text.startswith("#") else unquote(text) for text in node)
+    return dict(zip(keys, map(_decoded, node.values()), strict=True))
 
 
 def to_bytes(episode: Episode) -> bytes:
@@ -35,10 +51,10 @@ def from_bytes(episode_id: str, content: bytes) -> Episode:
     tree: dict[Any, Any] = {}
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         for name, array in archive.items():
-            keys = (json.loads(k[1:]) if k.startswith("#") else unquote(k) for k in name.split("/"))
-            *parents, last = keys
+            *parents, last = name.split("/")
             branch = tree
             for key in parents:
                 branch = branch.setdefault(key, {})
             branch[last] = array
-    return Episode(episode_id, tree["observations"], tree["actions"], bool(tree["terminated"]))
+    observations = _decoded(tree["observations"])
+    return Episode(episode_id, observations, tree["actions"], bool(tree["terminated"]))

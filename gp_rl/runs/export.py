@@ -1,6 +1,8 @@
 """A policy as a file that plain PyTorch runs: `torch.export.load(path).module()(observations)`."""
 
 import io
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from gp_rl.envs.spaces import Actions, ContinuousActions
-from gp_rl.errors import UserError
+from gp_rl.envs.spaces import (
+    CHOICES,
+    Actions,
+    ContinuousActions,
+    ObservationEncoder,
+    counts_of,
+    shaped_like,
+)
+from gp_rl.errors import UserError, blame
 from gp_rl.runs.files import write_output
 from gp_rl.runs.folder import PathLike
 
@@ -23,14 +32,19 @@ class _Acting(nn.Module):
 
     def __init__(self, space: spaces.Space, core: nn.Module, actions: Actions) -> None:
         super().__init__()
-        self.space, self.core, self.shape = space, core, tuple(map(int, actions.space.shape))
+        self.leaves, self.core = ObservationEncoder(space).leaves, core
+        self.shape = tuple(map(int, actions.space.shape))
         self.dtype = torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype
         self.continuous = isinstance(actions, ContinuousActions)
         for name in ("centre", "radius", "low", "high") if self.continuous else ("start",):
             self.register_buffer(name, torch.tensor(getattr(actions, name)))
 
     def forward(self: Any, observations: Any) -> Tensor:
-        samples = self.core(_flat(observations, self.space))
+        parts = [
+            _flat(reduce(getitem, path, observations), leaf.space)
+            for path, leaf in self.leaves.items()
+        ]
+        samples = self.core(torch.cat(parts, 1))
         if self.continuous:
             actions = (self.centre + self.radius * samples).clamp(self.low, self.high)
             actions = actions if self.dtype.is_floating_point else actions.round()
@@ -39,30 +53,25 @@ class _Acting(nn.Module):
         return actions.to(self.dtype).reshape(-1, *self.shape)
 
 
-def _flat(observations: Any, space: Any) -> Tensor:
-    if isinstance(space, spaces.Dict):
-        keys = sorted(space.spaces, key=str)
-        return torch.cat([_flat(observations[key], space[key]) for key in keys], 1)
-    if isinstance(space, spaces.Discrete):
-        return (observations[:, None] == int(space.start) + torch.arange(int(space.n))).double()
+def _flat(values: Tensor, space: Any) -> Tensor:
+    rows = values.reshape(values.shape[0], -1)
+    if isinstance(space, CHOICES):
+        choices = enumerate(zip(np.ravel(space.start).tolist(), counts_of(space), strict=True))
+        hot = [rows[:, i, None] == start + torch.arange(int(n)) for i, (start, n) in choices]
+        return torch.cat(hot, 1).double()
     # By a product, since a cast would fix the type that observations must have.
-    return observations.reshape(observations.shape[0], -1) * torch.ones(1, dtype=torch.float64)
-
-
-def _for_each_array(space: Any, make: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _for_each_array(part, make) for key, part in space.items()}
-    return make(space)
+    return rows * torch.ones(1, dtype=torch.float64)
 
 
 def export_policy(path: PathLike, space: spaces.Space, core: nn.Module, actions: Actions) -> None:
     if (path := Path(path)).suffix != SUFFIX:
         raise UserError(f"the exported file's name must end in {SUFFIX}, unlike {path.name!r}")
     count = torch.export.Dim("count")
-    example = _for_each_array(space, lambda s: torch.from_numpy(np.zeros((2, *s.shape), s.dtype)))
-    shapes = _for_each_array(space, lambda _: {0: count})
+    example = shaped_like(space, lambda _, s: torch.from_numpy(np.zeros((2, *s.shape), s.dtype)))
+    shapes = shaped_like(space, lambda *_: {0: count})
     module = _Acting(space, core, actions).cpu().eval().requires_grad_(False)
-    program = torch.export.export(module, (example,), dynamic_shapes=(shapes,))
+    with blame("torch.export cannot trace the policy"):
+        program = torch.export.export(module, (example,), dynamic_shapes=(shapes,))
     program.example_inputs = None  # they would be pickled
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it has this machine's paths

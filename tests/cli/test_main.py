@@ -86,7 +86,6 @@ def test_flags_go_on_top_of_the_preset(cli):
     [
         ("", "required: COMMAND"),
         ("train Hoper-v5", "Hoper"),
-        ("train Blackjack-v1", "Tuple observations"),
         ("train Hopper-v4 --paid 65", "65 of 64"),
         (f"{TRAIN} --episodes many", "invalid int"),
         (f"{TRAIN} --iterations 0", "iterations must be"),
