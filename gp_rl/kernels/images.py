@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from gp_rl.errors import UserError, whole_number
 from gp_rl.kernels.columns import Columns
 from gp_rl.kernels.deep import FEATURES, DeepKernel
+from gp_rl.nets.convolutions import as_images, conv_net
 
 CHANNELS = 8
-GRID = 5  # the image is halved until no side is longer, so that position is still seen
 
 
 class ImageFeatures(nn.Module):
@@ -28,24 +28,11 @@ class ImageFeatures(nn.Module):
                 f"an image needs a state_shape of 2 or 3 axes that holds the state's "
                 f"{len(columns.state)} columns, not {shape}"
             )
-        self.columns, self.shape = columns, (1, *shape)[-3:]
-        self.channel_axis = 3 if self.shape[2] < self.shape[0] else 1
-        channels, *sides = self.shape if self.channel_axis == 1 else self.shape[::-1]
-        layers: list[nn.Module] = []
-        while max(sides) > GRID:
-            layers += [nn.Conv2d(channels, CHANNELS, 3, stride=2, padding=1), nn.Tanh()]
-            channels, sides = CHANNELS, [math.ceil(side / 2) for side in sides]
-        last = nn.Linear(channels * math.prod(sides), whole_number("features", features))
-        self.network = nn.Sequential(*layers, nn.Flatten(), last)
-        for layer in self.network:
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                # Torch's default shrinks every layer, and all images would start out alike.
-                nn.init.orthogonal_(layer.weight)
-                layer.get_parameter("bias").detach().zero_()
+        self.columns, self.shape = columns, shape
+        self.network = conv_net(shape, CHANNELS, whole_number("features", features), nn.Tanh)
 
     def _of_image(self, pixels: Tensor) -> Tensor:
-        images = pixels.reshape(-1, *self.shape).movedim(self.channel_axis, 1)
-        return self.network(images).unflatten(0, pixels.shape[:-1])
+        return self.network(as_images(pixels, self.shape)).unflatten(0, pixels.shape[:-1])
 
     def forward(self, points: Tensor) -> Tensor:
         columns = self.columns
