@@ -1,4 +1,4 @@
-"""Adam on a small network in NumPy, with the gradient by hand.
+"""Adam on a plain network in NumPy, with the gradient by hand.
 
 At these sizes autograd and torch's threads cost more than the arithmetic. The tests hold this
 to the torch losses, which state the mathematics.
@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from gp_rl.nets.plain import Plain
 
 Array = np.ndarray
 # From the network's outputs (A, n), the rows and the other parameters, to the loss and its
@@ -21,7 +23,7 @@ Head = Callable[[Array, Array, list[Array]], tuple[float, Array, Sequence[Array]
 class ByHand(NamedTuple):
     """A loss that is `head` of `network` on some rows of `inputs` (S, D)."""
 
-    network: nn.Sequential  # from `mlp`
+    network: Plain
     inputs: Tensor
     head: Head
 
@@ -53,10 +55,6 @@ def _backward(
                 slopes *= entering > 0
 
 
-def has_tanh(network: nn.Sequential) -> bool:
-    return any(isinstance(module, nn.Tanh) for module in network)
-
-
 def descend(
     loss: ByHand, optimizer: torch.optim.Adam, parts: Iterable[Tensor], max_gradient_norm: float
 ) -> list[float]:
@@ -80,7 +78,7 @@ def descend(
     def views(array: Array) -> list[Array]:
         return [x.reshape(p.shape) for x, p in zip(np.split(array, ends), parameters, strict=True)]
 
-    count, tanh = len(list(loss.network.parameters())), has_tanh(loss.network)
+    count, tanh = len(loss.network.parameters), loss.network.tanh
     weights, slopes, inputs = views(position), views(gradient), loss.inputs.numpy()
     step, losses = int(states[0]["step"]), []
     with np.errstate(all="ignore"):  # the caller looks for NaN at the end

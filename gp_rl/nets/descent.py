@@ -18,10 +18,13 @@ from gp_rl.nets.backprop import ByHand, descend
 
 BY_HAND_WORK = 2**25  # parameters × rows; above this, torch's threads earn their keep
 
+Loss = Callable[[Any], Tensor]  # of some rows
+
 
 @dataclass(frozen=True)
 class NetworkLoss:
-    """A loss of some rows that never waits for a GPU, and the same with its gradient by hand."""
+    """A plain network's loss on some rows, which never waits for a GPU, and the same with its
+    gradient by hand."""
 
     by_autograd: Callable[[Tensor], Tensor]
     by_hand: Callable[[], ByHand]
@@ -58,19 +61,18 @@ class Descent:
         self.module.load_state_dict(snapshot["module"])
         self.optimizer.load_state_dict(snapshot["optimizer"])
 
-    def works_by_hand(self, parts: list[Tensor]) -> bool:
-        """Whether a `NetworkLoss` runs in NumPy, on one core, and so can run beside another."""
-        work = len(parts[0]) * sum(parameter.numel() for parameter in self.parameters)
-        return self.parameters[0].is_cpu and work <= BY_HAND_WORK
+    def works_by_hand(self, loss: Loss, parts: list[Tensor]) -> bool:
+        """Whether `loss` runs in NumPy, on one core, and so can run beside another."""
+        if not (isinstance(loss, NetworkLoss) and self.parameters[0].is_cpu):
+            return False
+        return len(parts[0]) * sum(map(Tensor.numel, self.parameters)) <= BY_HAND_WORK
 
-    def run(
-        self, loss: Callable[[Any], Tensor], parts: Iterable[Any], rate_factor: float = 1.0
-    ) -> float:
+    def run(self, loss: Loss, parts: Iterable[Any], rate_factor: float = 1.0) -> float:
         """Take one step on `loss(rows)` for each part, and return the mean loss."""
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * rate_factor
         parts = list(parts)
-        if isinstance(loss, NetworkLoss) and self.works_by_hand(parts):
+        if isinstance(loss, NetworkLoss) and self.works_by_hand(loss, parts):
             with one_blas_thread():
                 losses = descend(loss.by_hand(), self.optimizer, parts, self.max_gradient_norm)
         elif isinstance(loss, NetworkLoss) and self.parameters[0].is_cuda and gpu_fast_paths():
@@ -82,7 +84,7 @@ class Descent:
         return float(np.mean(losses))
 
     @torch.enable_grad()
-    def _step(self, loss: Callable[[Any], Tensor], rows: Any) -> Tensor:
+    def _step(self, loss: Loss, rows: Any) -> Tensor:
         self.optimizer.zero_grad()
         value = loss(rows)
         value.backward()

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from gp_rl.compute.moments import unit, weighted_moments
-from gp_rl.nets.backprop import Array, ByHand
-from gp_rl.nets.descent import NetworkLoss
+from gp_rl.nets.backprop import Array, ByHand, Head
+from gp_rl.nets.descent import Loss, NetworkLoss
 from gp_rl.nets.layers import in_chunks, mlp
+from gp_rl.nets.plain import as_plain
 
 
 class Regressor(nn.Module):
     """offset + scale × network(x), from (n, D) to (n,) in float64. It starts at zero.
 
     With `rescale`, offset and scale follow the targets, so their unit does not matter.
+    The network may gain other modules in front, but must end in a linear layer.
     """
 
     offset: Tensor
@@ -34,7 +36,7 @@ class Regressor(nn.Module):
         outputs = in_chunks(self.network, points)
         return self.offset + self.scale * outputs[:, 0].double()
 
-    def prepare_fit(self, points: Tensor, targets: Tensor, weights: Tensor) -> NetworkLoss:
+    def prepare_fit(self, points: Tensor, targets: Tensor, weights: Tensor) -> Loss:
         """Take on the scale of `targets` (n,); return the weighted squared error of some rows."""
         if self.rescale:
             self._follow(points, targets, weights)
@@ -50,7 +52,12 @@ class Regressor(nn.Module):
             slopes = errors * weights.numpy().take(rows) * (2 / len(rows))
             return float(np.vdot(errors, slopes)) / 2, slopes, []
 
-        return NetworkLoss(loss, lambda: ByHand(self.network, points, head))
+        by_hand = self._by_hand(points, head)
+        return NetworkLoss(loss, lambda: by_hand) if by_hand else loss
+
+    def _by_hand(self, points: Tensor, head: Head) -> ByHand | None:
+        plain = as_plain(self.network)
+        return ByHand(plain, points, head) if plain else None
 
     @torch.no_grad()
     def _follow(self, points: Tensor, targets: Tensor, weights: Tensor) -> None:
@@ -61,7 +68,7 @@ class Regressor(nn.Module):
         scale = unit(torch.maximum(spread, own_spread), mean)
         last = self.network[-1]
         assert isinstance(last, nn.Linear)
-        if last.weight.any():  # an untrained network should start from the mean instead
+        if self.scale and last.weight.any():  # an untrained network starts from the mean instead
             last.weight.mul_(self.scale / scale)
             last.bias.copy_((self.scale * last.bias + self.offset - mean) / scale)
         self.offset.copy_(mean)

@@ -74,6 +74,7 @@ class Learning(Checked):
     discount_loss: bool = setting(False, SWITCH, "weight step t's loss by gamma^t")
     hidden: tuple[int, ...] = setting((64, 64), WIDTHS, "layer widths, with commas")
     activation: str = setting("tanh", NAME, "tanh or relu")
+    convolutions: bool = setting(True, SWITCH, "treat large Boxes of 2 or 3 axes as images")
     tanh_mean: bool = setting(False, SWITCH, "squash the policy's mean into the action bounds")
     log_std: float = setting(-0.5, REAL, "log of the first action noise, with bounds at ±1")
     scale_observations: bool = setting(True, SWITCH, "standardise observations")

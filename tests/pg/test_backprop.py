@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from torch import nn
 
 from gp_rl import BatchREPS, Trainer
 from gp_rl.compute.devices import SWITCH, resolve_device
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.losses import ALGORITHMS, Objective, policy_loss
+from gp_rl.pg.agent.update import Agent
+from gp_rl.pg.agent.user_network import plain_network
 from tests.conftest import NO_GPU
 from tests.toys import AnySpaces, Homing, parameters, small_trainer
 
@@ -37,6 +40,10 @@ def test_the_quick_update_is_the_plain_one(space, shape, algo, device, monkeypat
     trainer, objective = setting_out(
         space, algo=algo, minibatch_size=25, device=device, **settings, **shape
     )
+    assert_the_update_is_autograds(trainer, objective, monkeypatch)
+
+
+def assert_the_update_is_autograds(trainer, objective, monkeypatch):
     results = []
     for quick in (True, False):
         monkeypatch.setenv(SWITCH, str(int(quick)))
@@ -45,8 +52,59 @@ def test_the_quick_update_is_the_plain_one(space, shape, algo, device, monkeypat
         losses = agent.update(objective, 0.5, np.random.default_rng(0))
         states = (d.snapshot() for d in (agent.policy_descent, agent.critic_descent))
         results.append([losses, *([s["module"], s["optimizer"]["state"]] for s in states)])
-    assert not agent.policy.network[0].weight.allclose(trainer.policy.network[0].weight)
+    before, after = (list(p.network.parameters())[-1] for p in (trainer.policy, agent.policy))
+    assert not after.allclose(before)
     torch.testing.assert_close(*results, rtol=2e-3, atol=2e-5)
+
+
+def layers(first, second=None, bias=True, change=lambda network: None, kind=nn.Sequential):
+    def factory(space, outputs):
+        hidden = nn.Linear(3, 3, bias), first(), nn.Linear(3, 3), (second or first)()
+        change(network := kind(*hidden, nn.Linear(3, outputs)))
+        return network
+
+    return factory
+
+
+class Doubled(nn.Sequential):
+    def forward(self, observations):
+        return 2 * super().forward(observations)
+
+
+PLAIN = {"tanh": layers(nn.Tanh), "relu in place": layers(lambda: nn.ReLU(inplace=True))}
+OTHERS = {
+    "gelu": layers(nn.GELU),
+    "leaky": layers(lambda: nn.LeakyReLU(0.3)),
+    "mixed": layers(nn.Tanh, nn.ReLU),
+    "no bias": layers(nn.Tanh, bias=False),
+    "frozen": layers(nn.Tanh, change=lambda n: n[0].requires_grad_(False)),
+    "tied": layers(nn.Tanh, change=lambda n: setattr(n[2], "weight", n[0].weight)),
+    "layer twice": layers(nn.Tanh, change=lambda n: n.__setitem__(2, n[0])),
+    "hook": layers(nn.Tanh, change=lambda n: n[0].register_forward_hook(lambda *a: -a[2])),
+    "last activation": layers(nn.Tanh, change=lambda n: n.append(nn.Tanh())),
+    "float64": layers(nn.Tanh, change=nn.Module.double),
+    "subclass": layers(nn.Tanh, kind=Doubled),
+}
+
+
+@pytest.mark.parametrize("name", [*PLAIN, *OTHERS])
+def test_a_users_network_gives_torchs_result_and_only_a_plain_one_runs_by_hand(name, monkeypatch):
+    factory = (PLAIN | OTHERS)[name]
+    trainer, objective = setting_out(SPACES[0], policy=factory, minibatch_size=25)
+    assert bool(plain_network(trainer.policy.network)) == (name in PLAIN)
+    assert_the_update_is_autograds(trainer, objective, monkeypatch)
+    observations = np.random.default_rng(0).normal(size=(40, 3))
+    expected = trainer.policy(torch.tensor(observations)).tolist()
+    np.testing.assert_allclose(Actor(trainer.policy)(observations, None)[0], expected, atol=1e-6)
+
+
+def test_so_does_a_users_critic_with_a_clock(monkeypatch):
+    trainer, objective = setting_out(SPACES[0], policy=PLAIN["tanh"], minibatch_size=25)
+    trainer.agent = Agent(trainer.policy, ALGORITHMS["ppo"], trainer.learning, clocks=2)
+    inputs = torch.cat([objective.states, torch.rand(len(objective.states), 2)], 1)
+    loss = deepcopy(trainer.agent.critic).prepare_fit(inputs, *[objective.value_weights] * 2)
+    assert trainer.agent.critic_descent.works_by_hand(loss, [torch.arange(25)])
+    assert_the_update_is_autograds(trainer, replace(objective, value_inputs=inputs), monkeypatch)
 
 
 @pytest.mark.parametrize("space", SPACES)

@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from gp_rl.pg.agent.policy import Categoricals, Gaussian, Scaler
+from gp_rl.pg.agent.policy import Categoricals, Gaussian
+from gp_rl.pg.agent.scaler import Scaler
 
 
 @pytest.mark.parametrize("tanh_mean", [False, True])

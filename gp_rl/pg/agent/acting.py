@@ -1,14 +1,20 @@
-"""A policy's actions, in NumPy on the CPU, wherever it is trained.
+"""A policy's actions. A plain network acts in NumPy on the CPU, wherever it is trained.
 
 A step's batch is tiny. Torch's threads would spin on the cores that the simulator needs, and a
 GPU would wait for two copies at every step.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+import torch
 
 from gp_rl.episodes import Observations
-from gp_rl.nets.backprop import has_tanh, layer_values
+from gp_rl.errors import UserError, blame
+from gp_rl.nets.backprop import layer_values
+from gp_rl.nets.layers import in_chunks
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.user_network import plain_network
 
 
 class Actor:
@@ -17,13 +23,28 @@ class Actor:
     def __init__(self, policy: Policy) -> None:
         self.encoder, self.actions = policy.encoder, policy.actions
         self.scale, self.draw = policy.scaler.on_arrays(), policy.distribution.sampler()
-        self.layers = [parameter.numpy(force=True) for parameter in policy.network.parameters()]
-        self.tanh = has_tanh(policy.network)
+        self.network = _on_arrays(policy)
 
     def __call__(
         self, observations: Observations, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The draws and the environment's actions for a batch. Without `rng`, the likeliest."""
         states = self.scale(self.encoder(observations))
-        samples = self.draw(layer_values(self.layers, self.tanh, states.T)[-1].T, rng)
+        samples = self.draw(self.network(states), rng)
         return samples, self.actions.decode(samples)
+
+
+def _on_arrays(policy: Policy) -> Callable[[np.ndarray], np.ndarray]:
+    if plain := plain_network(policy.network):
+        layers = [parameter.numpy(force=True) for parameter in plain.parameters]
+        return lambda states: layer_values(layers, plain.tanh, states.T)[-1].T
+
+    def by_torch(states: np.ndarray) -> np.ndarray:
+        with torch.no_grad(), blame("the policy's network failed"):
+            inputs = torch.as_tensor(states, device=policy.device)
+            outputs = in_chunks(policy.network, inputs).numpy(force=True)
+        if not np.isfinite(outputs).all():  # as logits, they would pass for a choice
+            raise UserError("the policy's network returned NaN or infinity")
+        return outputs
+
+    return by_torch

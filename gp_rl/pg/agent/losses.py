@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from gp_rl.nets.backprop import ByHand
-from gp_rl.nets.descent import NetworkLoss
+from gp_rl.nets.descent import Loss, NetworkLoss
 from gp_rl.nets.layers import in_chunks
 from gp_rl.pg.agent.numpy_losses import MAX_LOG_RATIO, Gain, policy_head, ppo_slope, vpg_slope
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.user_network import plain_network
 from gp_rl.pg.config import Learning
 
 
@@ -53,7 +54,7 @@ ALGORITHMS = {
 
 def policy_loss(
     policy: Policy, objective: Objective, algorithm: Algorithm, config: Learning
-) -> NetworkLoss:
+) -> Loss:
     """The loss on some of the objective's rows, with the present policy as the old one.
 
     One term gives (v1) and (p1), two give (v2) and (p2). PPO clips each term by itself.
@@ -76,9 +77,12 @@ def policy_loss(
             total = total + config.entropy * weight[:, 0] @ distribution.entropy(outputs)
         return -total / len(rows)
 
+    if not (plain := plain_network(policy.network)):
+        return loss
+
     def by_hand() -> ByHand:
         tensors = samples, old_log_probs, advantages, weights
         head = policy_head(distribution, algorithm.slope, config.clip, config.entropy, *tensors)
-        return ByHand(policy.network, states, head)
+        return ByHand(plain, states, head)
 
     return NetworkLoss(loss, by_hand)

@@ -5,58 +5,20 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from gp_rl.envs.spaces import Actions, ContinuousActions, ObservationEncoder
 from gp_rl.episodes import Observations
 from gp_rl.errors import look_up
 from gp_rl.nets.layers import ACTIVATIONS, mlp
+from gp_rl.pg.agent.images import Convolutions, images_among
+from gp_rl.pg.agent.scaler import Scaler
+from gp_rl.pg.agent.user_network import NetworkFactory, UserNetwork
 from gp_rl.pg.config import Learning
-
-FEATURE_LIMIT = 10.0  # in standard deviations
 
 # From the network's outputs to a draw or, without a generator, to the likeliest one.
 Sampler = Callable[[np.ndarray, np.random.Generator | None], np.ndarray]
-
-
-class Scaler(nn.Module):
-    """Standardises by all observations seen so far, in float64: an offset costs no digits."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, size: int, active: bool) -> None:
-        super().__init__()
-        self.active = active
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
-        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        if self.active:
-            spread = torch.where(self.variance > 0, self.variance, 1.0).sqrt()
-            rows = ((rows - self.mean) / spread).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
-        return rows.float()
-
-    def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
-        """`forward` as it is now, for NumPy."""
-        mean, variance = self.mean.numpy(force=True), self.variance.numpy(force=True)
-        spread = np.sqrt(np.where(variance > 0, variance, 1.0))
-
-        def scale(rows: np.ndarray) -> np.ndarray:
-            if self.active:
-                rows = np.minimum(np.maximum((rows - mean) / spread, -FEATURE_LIMIT), FEATURE_LIMIT)
-            return rows.astype(np.float32)
-
-        return scale
-
-    def observe(self, rows: Tensor) -> None:
-        variance, mean = torch.var_mean(rows, dim=0, correction=0)
-        self.count += len(rows)
-        share, shift = len(rows) / self.count, mean - self.mean
-        self.mean += share * shift
-        self.variance += share * (variance - self.variance + (1 - share) * shift.square())
 
 
 class Gaussian(nn.Module):
@@ -130,17 +92,46 @@ class Categoricals(nn.Module):
 class Policy(nn.Module):
     """Its state dict is what a run folder stores: changing a key changes the format."""
 
-    def __init__(self, encoder: ObservationEncoder, actions: Actions, config: Learning) -> None:
+    def __init__(
+        self,
+        encoder: ObservationEncoder,
+        actions: Actions,
+        config: Learning,
+        factory: NetworkFactory | None = None,
+    ) -> None:
         super().__init__()
-        self.encoder, self.actions = encoder, actions
-        self.scaler = Scaler(encoder.size, config.scale_observations)
-        activation = look_up("activation", config.activation, ACTIVATIONS)
-        self.network = mlp([encoder.size, *config.hidden, actions.size], activation, 0.01).float()
+        self.encoder, self.actions, leaves = encoder, actions, encoder.leaves.values()
+        self.images = images_among(leaves) if config.convolutions else []
+        # A function, which copies of the policy share: the factory may be large, or hold a lock.
+        self.make_network = None if factory is None else lambda n: UserNetwork(factory, encoder, n)
+        # A user's module gets choices and bits as they are.
+        kept = [c for space, c in leaves if self.make_network and not isinstance(space, Box)]
+        self.scaler = Scaler(encoder.size, config.scale_observations, kept, self.images)
+        self.network = self._network(config)
         self.distribution: Gaussian | Categoricals
         if isinstance(actions, ContinuousActions):
             self.distribution = Gaussian(actions.size, config.log_std, config.tanh_mean)
         else:
             self.distribution = Categoricals(actions.counts.tolist())
+
+    def _network(self, config: Learning) -> nn.Module:
+        inputs, outputs = self.encoder.size, self.actions.size
+        activation = look_up("activation", config.activation, ACTIVATIONS)
+        if self.make_network:
+            return self.make_network(outputs)
+        if not self.images:
+            return mlp([inputs, *config.hidden, outputs], activation, 0.01).float()
+        front = Convolutions(inputs, self.images, activation, config.scale_observations)
+        return mlp([front.size, *config.hidden, outputs], activation, 0.01).insert(0, front).float()
+
+    @property
+    def needs_scale_first(self) -> bool:
+        """Whether the scaler must see observations before the first batch is rolled out.
+
+        The default network all but ignores its input at first. A user's does not, and scaling
+        by the first batch itself would make it another policy than the one that acted.
+        """
+        return bool(self.make_network and self.scaler.active and self.scaler.count == 0)
 
     def forward(self, rows: Tensor) -> Tensor:
         """The likeliest draws for unscaled rows."""

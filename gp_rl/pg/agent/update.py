@@ -7,8 +7,8 @@ import numpy as np
 
 from gp_rl.compute.threads import in_parallel, one_blas_thread
 from gp_rl.nets.descent import Descent
-from gp_rl.nets.layers import ACTIVATIONS, minibatches
-from gp_rl.nets.regressor import Regressor
+from gp_rl.nets.layers import minibatches
+from gp_rl.pg.agent.critic import critic_for
 from gp_rl.pg.agent.losses import Algorithm, Objective, policy_loss
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.config import Learning
@@ -20,12 +20,7 @@ SMALLEST_MINIBATCH = 64
 class Agent:
     def __init__(self, policy: Policy, algorithm: Algorithm, config: Learning, clocks: int) -> None:
         self.policy, self.algorithm, self.config = policy, algorithm, config
-        self.critic = Regressor(
-            policy.encoder.size + clocks,
-            config.hidden,
-            ACTIVATIONS[config.activation],
-            config.scale_targets,
-        ).to(policy.device)
+        self.critic = critic_for(policy, config, clocks).to(policy.device)
         self.policy_descent = Descent(policy, config.policy_rate, config.max_gradient_norm)
         self.critic_descent = Descent(self.critic, config.critic_rate, config.max_gradient_norm)
 
@@ -48,7 +43,7 @@ class Agent:
         )
         descents = self.policy_descent, self.critic_descent
         jobs = [partial(descents[i].run, losses[i], parts[i], rate_factor) for i in (0, 1)]
-        if all(map(Descent.works_by_hand, descents, parts)):
+        if all(map(Descent.works_by_hand, descents, losses, parts)):
             with one_blas_thread():  # here too, or the first to end would lift the other's limit
                 results = in_parallel(jobs)
         else:
