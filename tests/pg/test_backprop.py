@@ -71,7 +71,11 @@ class Doubled(nn.Sequential):
         return 2 * super().forward(observations)
 
 
-PLAIN = {"tanh": layers(nn.Tanh), "relu in place": layers(lambda: nn.ReLU(inplace=True))}
+PLAIN = {
+    "lazy": layers(nn.Tanh, change=lambda n: n.__setitem__(0, nn.LazyLinear(3))),
+    "tanh": layers(nn.Tanh),
+    "relu in place": layers(lambda: nn.ReLU(inplace=True)),
+}
 OTHERS = {
     "gelu": layers(nn.GELU),
     "leaky": layers(lambda: nn.LeakyReLU(0.3)),

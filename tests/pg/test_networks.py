@@ -37,7 +37,7 @@ class Awkward(nn.Module):
         self.turned = nn.Parameter(torch.randn(4, 4).mT)
         self.recurrent = nn.LSTM(4, 4, batch_first=True)
         self.rest = nn.Sequential(
-            nn.BatchNorm1d(4), nn.Dropout(0.5), nn.ELU(inplace=True), nn.LazyLinear(outputs)
+            nn.LazyBatchNorm1d(), nn.Dropout(0.5), nn.ELU(inplace=True), nn.LazyLinear(outputs)
         )
 
     def forward(self, observations):
@@ -49,6 +49,7 @@ class Awkward(nn.Module):
 TRUNK = nn.Linear(2, 8)
 FACTORIES = {
     "awkward": Awkward,
+    "lazy": lambda space, outputs: nn.LazyLinear(outputs),
     "float64": lambda space, outputs: gelu(space, outputs).double(),
     "shared": lambda space, outputs: nn.Sequential(TRUNK, nn.Tanh(), nn.Linear(8, outputs)),
 }

@@ -31,7 +31,8 @@ class UserNetwork(nn.Module):
         super().__init__()
         self.encoder, self.outputs = encoder, outputs
         self.module = _own_copy(factory, encoder.space, outputs)
-        self.dtype = next(filter(torch.is_floating_point, self.parameters()), torch.ones(1)).dtype
+        kinds = (parameter.dtype for parameter in self.parameters())
+        self.dtype = next((kind for kind in kinds if kind.is_floating_point), torch.float32)
         self.register_state_dict_post_hook(_untie)
         with blame(f"the policy factory's module for {outputs} outputs failed"):
             self._check(_probes(encoder))
@@ -105,7 +106,9 @@ def _own_copy(factory: NetworkFactory, space: spaces.Space, outputs: int) -> nn.
     if not isinstance(module, nn.Module):
         raise UserError(f"the policy factory gave {type(module).__name__}, not a torch.nn.Module")
     with blame("the policy factory's module cannot be copied"):
-        module = deepcopy(module).cpu()
+        lazy = filter(nn.parameter.is_lazy, module.buffers())  # which torch cannot copy
+        fresh = {id(buffer): nn.UninitializedBuffer().to(buffer.dtype) for buffer in lazy}
+        module = deepcopy(module, fresh).cpu()
     for parameter in module.parameters():
         if parameter.requires_grad and parameter.dtype not in (torch.float32, torch.float64):
             raise _unfit(f"has a parameter of {parameter.dtype}; use float32 or float64")
