@@ -19,11 +19,10 @@ from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
-from gp_rl.offline.logs import read_log, space_for
 from gp_rl.pg.config import Surrogate
 from gp_rl.quadrature.variance import reduce_variance
 from gp_rl.reward_model.forecast import INTERVAL, Forecast
-from gp_rl.reward_model.inputs import checked_states
+from gp_rl.reward_model.inputs import as_episode, checked_states, space_of
 from gp_rl.reward_model.model import Estimate, RewardModel
 from gp_rl.reward_model.recipe import Recipe
 from gp_rl.rewards.calling import RewardFunction
@@ -91,14 +90,24 @@ class OfflineStudy:
         terms: Any = None,
         likelihood: Any = None,
     ) -> None:
-        self.episodes = read_log(data)
+        if isinstance(data, str) or not isinstance(data, Iterable):
+            raise UserError("give a list of episodes, or a data set from minari.load_dataset")
+        if observation_space is None:
+            observation_space = getattr(data, "observation_space", None)
+        if action_space is None:
+            action_space = getattr(data, "action_space", None)
+        self.episodes = [as_episode(*pair, observation_space) for pair in enumerate(data)]
         self.budget = whole_number("budget", budget)
         self.seed = whole_number("seed", seed, minimum=0)
         self._index = {episode.id: index for index, episode in enumerate(self.episodes)}
-        first = self.episodes[0]
+        if not self.episodes:
+            raise UserError("there must be at least one episode")
+        if len(self._index) < len(self.episodes):
+            raise UserError("two episodes have the same id")
+        first, rows = self.episodes[0], len(np.atleast_1d(self.episodes[0].actions)) + 1
         found = Spaces(
-            space_for(observation_space, data, "observation_space", first.observations),
-            space_for(action_space, data, "action_space", first.actions),
+            space_of(first.observations, rows) if observation_space is None else observation_space,
+            space_of(first.actions, rows) if action_space is None else action_space,
         )
         code = {"kernel": kernel, "combine": combine, "terms": terms, "likelihood": likelihood}
         with seeded(seed):

@@ -104,6 +104,8 @@ class Loop:
         if not (allowed.most or self.setup.method.paces_itself):
             return
         with self._changing() as (agent, method):
+            if agent.policy.needs_scale_first:
+                self._rescale(self._roll_out()[0])
             episodes, own = (stored.episodes, stored.own_rewards) if stored else self._roll_out()
             if agent.policy.scaler.count == 0:
                 self._rescale(episodes)  # the first policy all but ignores its input

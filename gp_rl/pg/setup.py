@@ -83,8 +83,7 @@ class Setup:
         )
         actions, algorithm = actions_of(self.slot.spaces.action), ALGORITHMS[self.plan.algo]
         with seeded(self.seed(Stream.AGENT)):
-            policy = Policy(self.encoder, actions, self.learning)  # FACTORY
-            policy = policy.to(self.device)
+            policy = Policy(self.encoder, actions, self.learning, factory).to(self.device)
             return Agent(policy, algorithm, self.learning, self.method.critic_clocks)
 
     def new_method(self, policy: Any) -> Estimator:

@@ -19,6 +19,7 @@ from gp_rl.errors import Caution, UserError, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.user_network import NetworkFactory
 from gp_rl.pg.checkpoint import Store
 from gp_rl.pg.config import AUTO, Plan
 from gp_rl.pg.history import History
@@ -100,7 +101,7 @@ class Trainer:
         payments_from: PathLike | None = None,
         combine: Combination | None = None,
         acquisition: Callable[..., Any] | str | None = None,
-        policy: Callable[..., torch.nn.Module] | str | None = None,
+        policy: NetworkFactory | str | None = None,
         terms: Sequence[Any] | str | None = None,
         likelihood: Any = None,
         **settings: Any,
@@ -156,7 +157,7 @@ class Trainer:
         combine: Combination | None = None,
         acquisition: Callable[..., Any] | str | None = None,
         moved: bool = False,
-        policy: Callable[..., torch.nn.Module] | str | None = None,
+        policy: NetworkFactory | str | None = None,
         terms: Sequence[Any] | str | None = None,
         likelihood: Any = None,
         **scoring: Any,

@@ -79,7 +79,7 @@ class Recipe:
         """Of episodes as users hand them in."""
         steps = []
         for index, record in enumerate(records):
-            episode = record if isinstance(record, Episode) else as_episode(index, record)
+            episode = as_episode(index, record, self.spaces.observation)
             checked_states(episode, self.encoder, self.actions)
             steps.append(self.steps(episode))
         return steps
