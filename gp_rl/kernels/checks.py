@@ -14,8 +14,8 @@ from gp_rl.kernels.pairwise import check_kind
 from gp_rl.nets.layers import seeded
 
 POINTS = 48
-SPREADS = (1.0, 0.2, 3.0)  # of the random points; a fault may show at one distance only
-TOLERANCE = 1e-4  # of the largest value; a feature network may work in float32
+SPREADS = (1.0, 0.2, 3.0)  # deviations of the random points; a fault may show at one scale only
+TOLERANCE = 1e-4  # relative to the largest value; loose enough for a float32 network
 NUDGE = 1e-6
 USUAL_WIDTH = 3
 
@@ -117,7 +117,7 @@ def _true_gradients(kernel: Kernel, points: Tensor) -> str | None:
     rounding = TOLERANCE * _values(kernel, left, right).abs().max()
     for (name, value), slope in zip(values.items(), slopes, strict=True):
         misses = []
-        for _ in range(2):  # a nudge may cross a ReLU's kink, but hardly twice
+        for _ in range(2):  # two tries, since one may cross a ReLU's kink
             direction, start, ends = torch.randn_like(value), value.clone(), []
             for sign in (1, -1, 0):
                 value.copy_(start + sign * NUDGE * direction)
@@ -162,12 +162,16 @@ def check_kernel(
 ) -> None:
     """Test symmetry, positive semi-definiteness, `diag`, batch independence and gradients.
 
-    It raises a UserError that lists what to mend. The kernel is left as it was.
+    Raises a UserError that lists what to mend. The kernel is left as it was.
 
     Args:
         kernel: a kernel or, with `Columns`, a factory or its name.
         inputs: points (n, D) to test on; or D or `Columns`, for random ones. By default D is
             what the kernel's `input_dim`, `ard_num_dims` or `active_dims` ask for.
+
+    Example:
+        >>> kernel = gp_rl.DeepKernel(3)
+        >>> gp_rl.check_kernel(kernel, torch.randn(20, 3))
     """
     with seeded(0):
         if isinstance(inputs, Columns) and not isinstance(kernel, Kernel):

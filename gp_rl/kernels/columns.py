@@ -14,12 +14,22 @@ from gp_rl.settings import function_of
 
 @dataclass(frozen=True)
 class Columns:
-    """Which input columns hold what. Each range can be a kernel's `active_dims`."""
+    """Where a kernel's input x = (s, a, s′) has each part. A range can serve as `active_dims`.
+
+    Args:
+        state: the columns of s.
+        action: those of a; may be empty.
+        next_state: those of s′; may be empty.
+        state_shape: the observation's shape before flattening; None for a Dict, or if unknown.
+
+    Example:
+        >>> columns = gp_rl.Columns(state=range(3), action=range(3, 4))
+        >>> kernel = gp_rl.DeepKernel(len(columns.state), active_dims=columns.state)
+    """
 
     state: range
     action: range
     next_state: range = range(0)
-    # The observation's shape before it was flattened; None for a Dict or where it is not known.
     state_shape: tuple[int, ...] | None = field(default=None, compare=False)
 
     def __len__(self) -> int:

@@ -17,6 +17,16 @@ class DeepKernel(Kernel):
 
     The defaults give the paper's exp(λ − ‖f(z) − f(z')‖²), with f: D → D → D → 10 and ReLU.
     The paper's noise term belongs to the GP's likelihood and is not part of this kernel.
+
+    Args:
+        input_dim: D, the columns that the kernel sees.
+        network: any module from (..., D) to (..., F).
+        base_kernel: any kernel on F columns.
+        **kwargs: those of GPyTorch's `Kernel`, such as `active_dims`.
+
+    Example:
+        >>> kernel = gp_rl.DeepKernel(5, network=torch.nn.Linear(5, 2))
+        >>> gram = kernel(torch.randn(8, 5)).to_dense()
     """
 
     def __init__(

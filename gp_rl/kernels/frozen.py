@@ -30,10 +30,10 @@ from gp_rl.kernels.pairwise import check_kind
 ArrayMap = Callable[[np.ndarray], np.ndarray]
 
 FEW_COLUMNS = 16  # up to here, distances are cheaper one by one than by a matrix product
-SLACK = 1 - 1e-14  # makes equal points' distance exactly 0 in spite of rounding
+SLACK = 1 - 1e-14  # shrinks the norms, so that rounding leaves equal points at distance 0
 COMBINE = {AdditiveKernel: operator.add, ProductKernel: operator.mul}
 KNOWN = {MaternKernel, RBFKernel, ScaleKernel, DeepKernel, *COMBINE}
-# As functions of √(2ν) r.
+# The Matérn kernels by ν, where r is the distance times √(2ν).
 PROFILES: dict[float, ArrayMap] = {
     0.5: lambda r: np.exp(-r),
     1.5: lambda r: (1 + r) * np.exp(-r),
@@ -72,7 +72,7 @@ class FrozenKernel:
 
 
 def _against(kernel: Kernel, points: np.ndarray) -> ArrayMap:
-    # Exact types: a subclass may compute something else.
+    # Not `isinstance`: a subclass may compute something else.
     if type(kernel) not in KNOWN:
         return _through_gpytorch(kernel, points)
     # A ScaleKernel copies the active_dims of its base, and they apply only once.

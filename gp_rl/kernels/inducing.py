@@ -13,8 +13,8 @@ CANDIDATES_PER_POINT = 4
 
 
 def draw_candidates(importance: Tensor, rank: int, seed: int) -> Tensor:
-    """Distinct rows to choose `rank` inducing points from, likelier where `importance` (S,) is."""
-    # Sampling without replacement as an exponential race.
+    """Distinct rows to choose `rank` inducing points from, drawn by their `importance` (S,)."""
+    # The top values of weight / Exp(1) are a weighted sample without replacement.
     delays = np.random.default_rng(seed).exponential(size=len(importance))
     priority = importance.detach() / torch.as_tensor(delays, device=importance.device)
     count = min(int(importance.count_nonzero()), CANDIDATES_PER_POINT * rank)
@@ -48,7 +48,7 @@ def whiten(cross: Tensor, root: Tensor) -> Tensor:
 
 
 def spread_points(kernel: FrozenKernel, candidates: np.ndarray, rank: int) -> np.ndarray:
-    """Up to `rank` of the `candidates` (C, D), none of which the others explain."""
+    """Up to `rank` of the `candidates` (C, D), by pivoted Cholesky, so without near-copies."""
     gram = torch.from_numpy(kernel.against(candidates)(candidates))
     return candidates[choose_pivots(gram, rank, torch.float32).tolist() or [0]]
 
@@ -61,7 +61,7 @@ class Basis:
 
     def __init__(self, kernel: FrozenKernel, points: np.ndarray) -> None:
         self.kernel, self.points, self._values = kernel, points, kernel.against(points)
-        # A linear kernel is zero on observations that never change.
+        # The jitter is for a matrix of zeros, as from a linear kernel on constant inputs.
         gram = self._values(points) + np.finfo(float).tiny * np.eye(len(points))
         self.whitening = dtrtri(cholesky(gram))[0]
 

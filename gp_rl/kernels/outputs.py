@@ -10,7 +10,7 @@ from gp_rl.errors import UserError
 
 
 def on_log_scale() -> Positive:
-    """Unlike GPyTorch's softplus, it lets an optimiser's step be a factor, whatever the unit."""
+    """Positive through exp, not softplus, so that an optimiser's steps are relative in any unit."""
     return Positive(transform=torch.exp, inv_transform=torch.log)
 
 

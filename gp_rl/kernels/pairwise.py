@@ -12,7 +12,7 @@ from gp_rl.errors import UserError
 from gp_rl.kernels.deep import DeepKernel
 from gp_rl.kernels.stationary import Stationary
 
-CENTRE_POINTS = 1024  # any centre among the points keeps their distances exact enough
+CENTRE_POINTS = 1024  # averaged to centre the inputs; a rough centre keeps rounding small
 
 
 class Pairwise(Protocol):
@@ -33,7 +33,7 @@ class TimesInnerProduct:
 
 
 class _Evaluated(nn.Module):
-    """A kernel call is lazy, so it would read its parameters after they are swapped back."""
+    """Evaluates at once. A lazy result would run after `functional_call` undid its swap."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
@@ -82,7 +82,8 @@ def embed(kernel: Kernel, points: Tensor) -> Embedded:
 
 
 def _peel(kernel: Kernel, points: Tensor) -> Embedded:
-    # Exact types: a subclass may compute something else.
+    """Turn scales into an amplitude, and networks and lengthscales into new points."""
+    # Not `isinstance`: a subclass may compute something else.
     if type(kernel) is ScaleKernel:
         # A ScaleKernel copies the active_dims of its base, and they apply only once.
         if kernel.base_kernel.active_dims is None:

@@ -22,7 +22,7 @@ class Stationary:
     """A `Pairwise` by one matrix product. ν = ∞ is exp(−‖x − y‖² / 2)."""
 
     nu: float
-    points: Tensor  # all that it will be asked about
+    points: Tensor  # every point that it will get; their size decides `needs_float64`
 
     @property
     def gaussian(self) -> bool:
@@ -38,7 +38,7 @@ class Stationary:
 
     @cached_property
     def needs_float64(self) -> bool:
-        # At ν = ½ the value near zero follows the root of the rounding error.
+        # At ν = ½, an error ε in a squared distance near 0 changes the value by √ε.
         return self.nu == 0.5 or float(self.points.norm(dim=-1).max()) ** 2 > FLOAT32_SQUARED_NORM
 
     def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:

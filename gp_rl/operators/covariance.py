@@ -51,6 +51,11 @@ def episode_covariance(
         inner_product: take a step's P weights as one vector, and weight each pair of steps by
             the inner product of theirs. The result is N × N.
         seed: fixes the choice of inducing points.
+
+    Example:
+        >>> K = gp_rl.episode_covariance(gp_rl.DeepKernel(2), torch.randn(30, 2), [10, 20])
+        >>> K.to_dense().shape
+        torch.Size([2, 2])
     """
     if type(kernel) in (MultitaskKernel, LCMKernel):
         given = points, lengths, weights, rank
@@ -77,7 +82,7 @@ def episode_covariance(
         raise UserError("an inner product needs as many columns of weights on both sides")
     inner_product = inner_product and sides[0].weights.shape[1] > 1
 
-    # Together, so that every group is centred on the same point.
+    # One call for all groups, since `embed` centres its input and they must share the centre.
     features, amplitude, pairwise, state = embed(kernel, torch.cat(groups))
     parts = features.split([len(group) for group in groups])
     sides = [

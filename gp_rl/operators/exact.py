@@ -55,7 +55,7 @@ class EpisodeCovariance(LinearOperator):
         return self.between(self.pairwise, self.state, *reversed(self.sides))
 
     def _unsqueeze_batch(self, dim: int) -> LinearOperator:
-        # Copies of one matrix are cheapest when it is computed once.
+        # Dense, so that a batch of copies does not compute the matrix once for each.
         return DenseLinearOperator(self.to_dense().unsqueeze(dim))
 
     def to_dense(self) -> Tensor:

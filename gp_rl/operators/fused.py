@@ -26,7 +26,7 @@ from gp_rl.operators.tiles import tiled_sum
 FEWEST_PAIRS = 2**21  # below this, tiles take a few milliseconds and need no compiling
 CPU_WIDTH, GPU_WIDTH = 128, 32  # columns; beyond, a matrix product is the better way
 GPU_LENGTH = 32  # mean steps of an episode; shorter ones leave a tile mostly empty
-MOST_COLUMNS = 4  # of weights; each is a pass of its own
+MOST_COLUMNS = 4  # left times right columns of weights; each pair costs a pass
 
 
 def _back_end(pairwise: Pairwise, left: Packed, right: Packed) -> str | None:
@@ -53,7 +53,7 @@ class _FusedSum(torch.autograd.Function):
         if len(sides) == 1:
             total = back_end.sums(profile, *sides * 2, True)
             return total.triu() + total.triu(1).mT
-        # A back end adds up along the right episodes for free, so the longer ones go there.
+        # A back end's inner loop runs over a right episode, so the longer episodes go there.
         if sides[0].lengths.mean() > sides[1].lengths.mean():
             return back_end.sums(profile, *sides[::-1], False).mT
         return back_end.sums(profile, *sides, False)
@@ -86,9 +86,9 @@ def fused_sum(back_end: str, profile: Stationary, *sides: Packed) -> Tensor:
         side.take(np.arange(side.size)) if side.weights.shape[1] > 1 else side for side in sides
     ]
     tensors = [tensor for side in single for tensor in side[:2]]
-    module = import_module(f"gp_rl.operators.fused_{back_end}")  # each loads its compiler
+    module = import_module(f"gp_rl.operators.fused_{back_end}")  # late: it imports Numba or Triton
     total = _FusedSum.apply(module, profile, [side.lengths for side in single], *tensors)
-    # The loops take their input for finite, and could turn a diverged kernel's NaN into a number.
+    # The compiled loops assume finite input and may hide a NaN. Adding 0 × the input restores it.
     return total + sum(0 * side.points.detach().sum() for side in sides)
 
 

@@ -1,7 +1,7 @@
 """The fused sums on a CPU, compiled by Numba on first use. fused.py states what they compute.
 
-The left steps lie along the vector lanes, a block at a time, and the right ones pass by singly.
-Distances come from differences, so float32 holds at any scale.
+The inner loops are vectorised over a block of left steps, for one right step at a time. Distances
+come from differences, not from a matrix product, so float32 is accurate at any scale.
 """
 
 import math
@@ -23,7 +23,7 @@ BLOCK = 256  # left steps, which stay in the L1 cache
 GROUP = 5  # columns in one pass over a block
 FLUSH = 256  # right steps that are summed in the points' precision, before float64 takes over
 JOBS_PER_THREAD = 4
-# For 2^x on [−½, ½] to the last digit; and the lowest power, safely above the slow subnormals.
+# By bytes a float: the series' degree for 2^x on [−½, ½]; the least x, clear of slow subnormals.
 DEGREES, FLOORS = {4: 6, 8: 12}, {4: -80, 8: -900}
 
 Array = np.ndarray
@@ -32,7 +32,7 @@ _compiled = partial(compiled, fastmath={"contract", "nsz", "nnan", "ninf"})
 
 @intrinsic
 def _times_power_of_two(_: Any, value: Any, power: Any) -> Any:
-    """Adds to the exponent's bits. Unlike `ldexp`, this runs on vectors."""
+    """value × 2^power, by adding to the exponent's bits. Unlike `ldexp`, it vectorises."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = ir.IntType(value.bitwidth)
@@ -92,7 +92,7 @@ def _sums(
     out: Array,
 ) -> None:
     gaussian, rate, floor, one, linear, square = shape[:6]
-    farthest = floor / rate  # beyond, the polynomial would grow while the decay stands still
+    farthest = floor / rate  # caps r where the decay is clamped, or the polynomial would grow on
     for index, start in enumerate(starts):
         block = _block_of(left, start)
         squares, totals = np.empty_like(block[0]), np.empty_like(block[0])
@@ -138,7 +138,7 @@ def _pulls(
                 for step in range(first, min(first + FLUSH, bounds[column + 1])):
                     _squared_distances(block, right, step, squares)
                     weight = right_weights[step]
-                    # The slopes take the squares' place.
+                    # `squares` is overwritten with the factor of (y − x) in the gradient.
                     if gaussian:
                         for t in range(len(squares)):
                             squares[t] = weight * _decay(squares[t], rate, floor, series)
@@ -171,7 +171,7 @@ def _right_side(right: Packed) -> tuple[Array, Array, Array]:
 
 
 def _constants(profile: Stationary, dtype: np.dtype) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """In the points' own type, since one float64 would turn all the arithmetic into that."""
+    """In the points' dtype: a single float64 constant would promote all the arithmetic."""
     rate, floor = -math.log2(math.e) / (1 + profile.gaussian), FLOORS[dtype.itemsize]
     shape = profile.gaussian, rate, floor, 1, *profile.factor, *profile.slope, 1e-18
     series = (math.log(2) ** n / math.factorial(n) for n in range(DEGREES[dtype.itemsize], -1, -1))

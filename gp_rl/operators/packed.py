@@ -37,7 +37,7 @@ class Packed(NamedTuple):
         return Packed(points, points.new_ones(len(points), 1), self.lengths)
 
     def runs(self, steps: int) -> list["Packed"]:
-        """Whole episodes in order: alone, or as many together as have at most `steps`."""
+        """Groups of consecutive episodes, of at most `steps` steps unless one alone is longer."""
         cuts, size = [], 0
         for index, length in enumerate(self.lengths.tolist()):
             if size and size + length > steps:
@@ -83,7 +83,7 @@ def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
             f"not {tuple(weights.shape)}"
         )
     for name, values in (("points", points), ("weights", weights)):
-        if not torch.stack(values.detach().aminmax()).isfinite().all():  # NaN wins both
+        if not torch.stack(values.detach().aminmax()).isfinite().all():  # both pass NaN on
             raise UserError(f"{name} contain NaN or infinity")
     return Packed(points, weights.reshape(len(points), -1), lengths.astype(np.int64))
 

@@ -68,7 +68,7 @@ def _block(pairwise: Pairwise, row: _Strip, column: _Strip, inputs: Sequence[Ten
     left, left_weights, right, right_weights, *state = inputs
     by_row = _sum_steps(pairwise(left, right, state), left_weights, row)
     block = _sum_steps(by_row.mT, right_weights, column).mT
-    # Adding the transpose to the upper half counts the tiles on the diagonal twice.
+    # Halved, since `tiled_sum` adds the transpose, which counts a diagonal tile twice.
     return block / 2 if row is column else block
 
 

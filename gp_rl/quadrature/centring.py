@@ -47,10 +47,10 @@ def _error(matrix: np.ndarray, offsets: np.ndarray, rows: np.ndarray, weights: n
 
 @compiled(fastmath={"reassoc", "contract"})
 def _survey(matrix: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float, np.ndarray, bool]:
-    """The offsets and the unit; some rows to factorise; and whether the matrix is symmetric."""
+    """`Centred`'s offsets and unit, a submatrix to test definiteness on, and whether symmetric."""
     count, offsets, largest, unit = len(matrix), np.zeros(len(matrix)), 0.0, 0.0
-    # Rows and columns are summed with the same uneven weights. Only if the sums differ is the
-    # mirror image read, which goes against the cache.
+    # Reading the transpose is slow, so symmetry is first tested as K p = Kᵀ p for an irregular
+    # vector p. Only the rows that fail are compared entry by entry.
     probe, gaps = 1 + np.arange(count) * GOLDEN % 1, np.zeros(count)
     for i in range(count):
         largest, total, probed, weight = max(largest, abs(matrix[i, i])), 0.0, 0.0, probe[i]
@@ -72,13 +72,13 @@ def _survey(matrix: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float, 
     for i in range(count):
         unit = max(unit, matrix[i, i] - 2 * offsets[i])
         if matrix[i, i] < -TOLERANCE * largest * count**0.5:
-            sample[0, 0] = -1
-    # Among equal episodes only rounding is left, which must not be blown up to a unit.
+            sample[0, 0] = -1  # a negative variance: make the factorisation fail
+    # If all episodes are equal, the centred matrix is rounding error; do not scale that up to 1.
     return offsets, unit if unit > ROUNDING * largest else largest, sample, not lopsided
 
 
 def centre(matrix: np.ndarray, shares: np.ndarray) -> Centred:
-    """On the mean with the positive weights `shares`, whose sum is 1."""
+    """Check `matrix`, and centre it on the mean under `shares`: positive, with sum 1."""
     offsets, unit, sample, symmetric = _survey(matrix, shares)
     if not np.isfinite(offsets).all():
         raise UserError("the covariance contains NaN or infinity")

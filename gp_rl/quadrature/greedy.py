@@ -1,7 +1,7 @@
 """Forward selection with the best positive weights, from n rows of the covariance alone.
 
-With A = C + 1, the v that minimises vᵀ A v − 2 Σ v is the best weights on its points, times a
-number. A pivoted Cholesky factor of A gives every candidate's exact gain in that, in O(N n) a pick.
+With C the centred covariance and A = C + 1, the best weights are proportional to the v that
+minimises vᵀ A v − 2 Σ v. A Cholesky factor of A gives each candidate's gain, in O(N n) a pick.
 """
 
 import numpy as np

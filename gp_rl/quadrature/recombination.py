@@ -17,7 +17,7 @@ def recombination(centred: np.ndarray, n: int, rng: np.random.Generator) -> np.n
     residual_diagonal = (centred.diagonal() - np.square(vectors) @ values).clip(min=0)
     weights = _best_weights(centred, _matching_points(vectors, residual_diagonal))
 
-    # The best weights may leave a point out. Spend its place where the error falls fastest.
+    # The best weights may leave a point out. Replace it by the one that lowers the error fastest.
     for _ in range(2 * n):
         support = np.flatnonzero(weights)
         slopes = weights[support] @ centred[support]

@@ -18,11 +18,21 @@ from gp_rl.quadrature.thinning import thinning
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """A weighted subset that stands in for the mean over all N points."""
+    """What `select` returns: Σ weights[i] f(indices[i]) stands in for f's mean over N points.
 
-    indices: Tensor  # distinct and ascending
-    weights: Tensor  # float64, positive, with sum 1
-    worst_case_error: float  # not squared: √((w − 1/N)ᵀ K (w − 1/N))
+    Attributes:
+        indices: distinct and ascending.
+        weights: float64, positive, with sum 1.
+        worst_case_error: √((w − 1/N)ᵀ K (w − 1/N)), the deviation of that sum's error under the GP.
+
+    Example:
+        >>> rule, values = gp_rl.select(torch.eye(8), 2), torch.randn(8).double()
+        >>> estimate = rule.weights @ values[rule.indices]
+    """
+
+    indices: Tensor
+    weights: Tensor
+    worst_case_error: float
 
 
 # From the centred covariance, n < N and a seed, to weights (N,) of which at most n are not zero.
@@ -57,9 +67,18 @@ def select(
     *,
     masses: Tensor | None = None,
 ) -> Rule:
-    """Choose at most `n` of the N points of the positive semi-definite `K` (N, N).
+    """A `Rule` whose weights w make (w − 1/N)ᵀ K (w − 1/N) small.
 
-    The rule stands in for their mean or, given positive `masses` (N,), their weighted mean.
+    Args:
+        K: (N, N), positive semi-definite.
+        n: the most points to choose.
+        method: "recombination", "greedy", "herding", "thinning" or "random".
+        seed: for the last two.
+        masses: (N,), positive, to stand in for a weighted mean.
+
+    Example:
+        >>> features = torch.randn(64, 10)
+        >>> rule = gp_rl.select(features @ features.T, 8)
     """
     selector = look_up("selector", method, SELECTORS)
     seed = whole_number("seed", seed, minimum=0)

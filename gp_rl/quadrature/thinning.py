@@ -9,7 +9,7 @@ def thinning(centred: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarra
     """Halve down to groups of n points, keep the best group and improve it by swaps.
 
     Halving needs n·2ᵏ points, so it starts from a random subset of that size. The choice of
-    the group and the swaps answer to all N points.
+    the group and the swaps are judged against all N points.
     """
     count = len(centred)
     halvings = int(count // n).bit_length() - 1

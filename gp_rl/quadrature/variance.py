@@ -13,14 +13,14 @@ def reduce_variance(
     is the variance of observing a candidate. A Gaussian's variance does not depend on the values
     seen, so each pick can allow for the earlier ones, and near-copies are passed over.
     """
-    # All in the roots' k columns, so that the work is linear in M and N.
+    # Only k × k matrices are formed, so the work is linear in M and N.
     moments, chosen = targets.mT @ targets, list[int]()
     for _ in range(count):
         variances = candidates.square().sum(1) + noise
         gains = (candidates @ moments * candidates).sum(1) / variances
         gains[chosen] = -torch.inf
         pick = int(gains.argmax()) if chosen or first is None else first
-        # Observing the pick shrinks its own direction, and leaves the others as they are.
+        # Condition on the pick: a rank-one update that shrinks the roots along its row.
         row, variance = candidates[pick], variances[pick]
         pull = row / (variance + (variance * noise[pick]).sqrt())
         candidates = candidates - torch.outer(candidates @ row, pull)

@@ -27,7 +27,7 @@ from gp_rl.rewards.results import as_floats
 from gp_rl.seeds import Stream, derive_seeds
 
 FIRST_FIT_STEPS = 60  # however short the random roll-outs are
-MAX_MEMORY_VALUES = 2**26  # observations, and as many next ones: 1 GB
+MAX_MEMORY_VALUES = 2**26  # numbers in the window; with the next observations, 1 GB
 MAX_POINTS = 2000
 OVERSHOOT = 1.0  # how far past a bound a draw counts, so that the mean can sit on the bound
 
@@ -36,7 +36,7 @@ OVERSHOOT = 1.0  # how far past a bound a draw counts, so that the mean can sit 
 class Clock:
     steps: int = 0
     episodes: int = 0  # that have ended
-    age: int = 0  # steps in the open one
+    age: int = 0  # steps in the current episode
     next_fit: int = 0
 
 
@@ -57,7 +57,7 @@ class Agent:
         self.search, self.clock = search, Clock()
         self._check_sizes()
         low, high = actions.features(np.array([actions.low, actions.high]))
-        self._lowest = np.array([low, low - OVERSHOOT])  # for an action, and for its draw
+        self._lowest = np.array([low, low - OVERSHOOT])  # rows: the action, its unclipped draw
         self._highest = np.array([high, high + OVERSHOOT])
         self.memory = Memory(search.max_window, self.encoder.size, actions.size)
         state = range(self.encoder.size)
@@ -172,7 +172,7 @@ class Agent:
             self.refit()
 
     def _applied_and_drawn(self, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """An action of our own stands for its draw, since clipping would bias the mean inwards."""
+        """The action, and its draw before clipping: clipped targets would pull the mean inwards."""
         given = finite("action", action, *self.actions.space.shape)
         scaled = self.actions.features(given[None])[0]
         drawn = self._last_draw if given.tolist() == self._last_action else scaled

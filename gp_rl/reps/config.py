@@ -20,7 +20,7 @@ from gp_rl.settings import (
 
 RANDOM_ROLLOUTS = 9
 WINDOW_ROLLOUTS = 12
-VALUE_RIDGE = 0.02  # the dual's, times the number of samples
+VALUE_RIDGE = 0.02  # the dual's ridge is this over the number of samples
 MODEL_RIDGE = 1e-3  # the embedding's least λ
 
 
@@ -61,7 +61,7 @@ class Search(Checked):
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run folder's settings, less three that some folders hold and that are now constants."""
+    """Drop three settings that older run folders hold, and that are now constants."""
     fixed = {
         "window_rollouts": WINDOW_ROLLOUTS,
         "value_ridge": VALUE_RIDGE,

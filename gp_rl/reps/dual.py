@@ -12,16 +12,13 @@ from gp_rl.errors import UserError
 from gp_rl.reps.inputs import finite
 from gp_rl.settings import POSITIVE
 
-COLDEST = 1e-6  # of the rewards' deviation. Where the KL bound is slack, η heads for 0
+COLDEST = 1e-6  # the least η, for standardised rewards; η tends to 0 if the KL bound is slack
 NEWTON_STEPS, HALVINGS, TOLERANCE = 100, 40, 1e-12
 
 
 @dataclass(frozen=True)
 class Dual:
-    """g(α, η) = ηε + η log mean exp(δ / η) + ridge ‖α‖² / 2, with δ = rewards + changes α.
-
-    Eq. 8 of Chen, Poupart and Geng 2016. It is convex in the point (α, η), of shape (m + 1,).
-    """
+    """The function that `solve_dual` minimises. It is convex in the point (α, η), (m + 1,)."""
 
     rewards: np.ndarray  # (n,)
     changes: np.ndarray  # (n, m)
@@ -69,8 +66,19 @@ def solve_dual(
 ) -> DualSolution:
     """The weights of n samples that earn most within a KL of `epsilon` from uniform.
 
-    A row of `changes` (n, m) is the expected value features after a step less those before it.
-    The rewards (n,) are standardised first, so their unit does not matter.
+    They are ∝ exp(δ / η), with δ = rewards + changes α, where α and η minimise
+    ηε + η log mean exp(δ / η) + ridge ‖α‖² / 2: Eq. 8 of Chen, Poupart and Geng 2016.
+
+    Args:
+        rewards: (n,). They are standardised first, so their unit does not matter.
+        changes: (n, m), the expected value features after each step less those before it.
+        epsilon: the KL bound ε.
+        ridge: keeps α finite where no weights balance the features.
+
+    Example:
+        >>> dual = gp_rl.solve_dual([0.0, 1.0, 2.0], np.zeros((3, 1)), epsilon=0.1)
+        >>> round(dual.divergence, 3)
+        0.1
     """
     rewards, changes = finite("rewards", rewards, None), finite("changes", changes, None, None)
     if len(rewards) != len(changes):
@@ -113,7 +121,7 @@ def _newton(dual: Dual) -> np.ndarray:
 
 
 def _temperature(dual: Dual, coefficients: np.ndarray) -> float:
-    """The η that meets the bound with this α, so that it holds however Newton's method ended."""
+    """The η at which the KL is ε for this α, even if Newton's method did not converge."""
 
     def excess(log_temperature: float) -> float:
         return dual.divergence(np.append(coefficients, np.exp(log_temperature))) - dual.epsilon

@@ -17,6 +17,12 @@ class ConditionalEmbedding:
     """E[φ(s′) | s, a] = Σ β_i(s, a) φ(s′_i), with β = (K + ridge I)⁻¹ k(s, a).
 
     Eq. 6 of Chen, Poupart and Geng 2016. On inducing points it is H Π q (Eqs. 16 to 27).
+
+    Example:
+        >>> from gpytorch.kernels import RBFKernel
+        >>> inputs = np.random.default_rng(0).normal(size=(50, 2))
+        >>> embedding = gp_rl.ConditionalEmbedding.fit(RBFKernel(), inputs, np.sin(inputs))
+        >>> expected = embedding.expect([[0.5, 0.0]])
     """
 
     regression: Regression
@@ -30,9 +36,14 @@ class ConditionalEmbedding:
         ridge: float = 1e-3,
         inducing: Inducing = None,
     ) -> Self:
-        """`inputs` (n, D) are states with actions, and `next_features` (n, k) any φ(s′).
+        """Learn it from n transitions.
 
-        `inducing` is None for the exact form, a number of points to choose, or the points (m, D).
+        Args:
+            kernel: on the inputs; used as it is.
+            inputs: (n, D), states with their actions.
+            next_features: (n, k), any φ(s′).
+            ridge: added to K's diagonal.
+            inducing: None for the exact form, a number of points to choose, or the points (m, D).
         """
         inputs = finite("inputs", inputs, None, None)
         features = finite("next_features", next_features, len(inputs), None)

@@ -42,7 +42,7 @@ def fit(
         return Basis(frozen, spread_points(frozen, inputs[rows], rank))
 
     if search.fit_kernels:
-        # The kernel serves the value and the policy. On returns alone, deep features collapse.
+        # Actions too: the policy shares this kernel, and returns alone collapse deep features.
         returns = discounted_returns(samples, search.gamma)
         targets = np.column_stack([returns / (returns.std() or 1.0), samples.draws])
         kernels = kernels._replace(state=tuned(kernels.state, states, targets))
@@ -86,8 +86,8 @@ def fit_dynamics(
 ) -> tuple[Regression, Regression | None]:
     """Models of the features' change where an episode goes on, and of whether it ends.
 
-    REPS favours samples that a model takes for good ones, so a model that fits luck teaches
-    luck. Each therefore gets the ridge that its own marginal likelihood asks for.
+    A model that overfits would make REPS favour samples that were only lucky, so each gets the
+    ridge with the highest marginal likelihood.
     """
     features, ones, ending = basis(inputs), np.ones(len(inputs)), None
     if terminated.any():

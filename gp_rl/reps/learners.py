@@ -41,15 +41,7 @@ CHECKPOINT_SECONDS = 5.0  # writing the state takes as long as a short roll-out
 
 
 class Learner(Agent):
-    """Kernel REPS on a Gymnasium environment with Box actions.
-
-    Args:
-        env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one.
-        kernel: a function from `Columns` to a GPyTorch kernel, or its name as
-            "module:function"; Matérn 3/2 by default.
-        out: a new or empty run folder, which `learn` keeps up to date.
-        **settings: the other fields of `gp_rl.reps.config`, as `gp-rl reps --help` lists them.
-    """
+    """Kernel REPS on a Gymnasium environment with Box actions. `OnlineREPS` lists the arguments."""
 
     mode: str
 
@@ -69,7 +61,7 @@ class Learner(Agent):
             self.folder.check_unused()
         check_board(search.tensorboard, bool(self.folder))
         self._slot = slot = EnvSlot(env, _single_env)
-        if isinstance(env, StoredEnv):  # whose settings have what its task declared
+        if isinstance(env, StoredEnv):  # loaded: the settings already hold the task's defaults
             self.sources = {name: env.config.get(name) for name in ("env", "env_id")}
         else:
             slot.check(own_reward=True)
@@ -82,7 +74,7 @@ class Learner(Agent):
         super().__init__(*slot.spaces, kernel, search)
         self.metrics: list[Metrics] = []
         self.planned_rollouts: int | None = None
-        self._stamps: dict[Path, tuple[int, ...]] = {}  # of the states that it wrote or read
+        self._stamps: dict[Path, tuple[int, ...]] = {}  # to notice another learner's saves
 
     @property
     def env(self) -> gym.Env:
@@ -134,7 +126,7 @@ class Learner(Agent):
 
     def _roll_out(self) -> Metrics:
         started, total, horizon = time.perf_counter(), 0.0, self.search.horizon
-        self._end_episode()  # one that was left open
+        self._end_episode()  # in case `update` calls left one unfinished
         number = self.clock.episodes + 1
         rng = np.random.default_rng(self._seed(Stream.ACTIONS, number))
         with blame("the environment's reset failed"):
@@ -192,6 +184,7 @@ class Learner(Agent):
             self._write(folder)
 
     def _claim(self, folder: RunFolder) -> None:
+        """Create the run folder, or bring the config of one that is ours up to date."""
         kept = {"spaces": self._slot.spaces.to_json()}
         if folder.path.resolve() not in self._stamps or not folder.stamp(CONFIG):
             config: dict[str, Any] = {"command": "reps", "mode": self.mode, **self.sources, **kept}
@@ -241,9 +234,8 @@ class Learner(Agent):
         settings = {**migrated(config["settings"]), "device": device, "tensorboard": False}
         learner = cls(StoredEnv(folder.path, config, env), kernel=kernel, **settings)
         if not isinstance(kernel, str) and has_label(kernel, config.get("kernel")):
-            learner.sources |= {
-                name: config.get(name) for name in KERNEL
-            }  # its name, if it had one
+            # Keep the importable name under which the run knew this kernel.
+            learner.sources |= {name: config.get(name) for name in KERNEL}
         board = config["settings"].get("tensorboard", False)
         check_board(board and resume, True)
         learner.search = replace(learner.search, tensorboard=board)
@@ -263,7 +255,21 @@ class Learner(Agent):
 class OnlineREPS(Learner):
     """Algorithm 2 of Chen, Poupart and Geng 2016: every transition changes the policy, in O(m²).
 
-    Unless `refresh=False`, the inducing points and the dual follow the policy. See `Learner`.
+    The policy is a GP regression on its own actions, weighted by exp(δ / η), where δ is the Bellman
+    error and η holds the weights' KL to `epsilon`. Unless `refresh=False`, the m inducing points
+    and η are renewed every few roll-outs.
+
+    Args:
+        env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one.
+        seed: fixes the whole run.
+        kernel: a function from `Columns` to a GPyTorch kernel, or its name as
+            "module:function"; Matérn 3/2 by default.
+        out: a new or empty run folder, which `learn` keeps up to date.
+        **settings: the other fields of `gp_rl.reps.config`, as `gp-rl reps --help` lists them.
+
+    Example:
+        >>> agent = gp_rl.OnlineREPS("toy").learn(12)
+        >>> action, _ = agent.predict([1.0])
     """
 
     mode, exact = "online", False
@@ -272,7 +278,11 @@ class OnlineREPS(Learner):
 class BatchREPS(Learner):
     """Algorithm 1 of Chen, Poupart and Geng 2016: exact fits to the latest samples, in O(n³).
 
-    The policy stands still between them. See `Learner`.
+    The policy stands still between fits. The weights and the arguments are those of `OnlineREPS`.
+
+    Example:
+        >>> agent = gp_rl.BatchREPS("toy").learn(12)
+        >>> returns = agent.evaluate(episodes=2)
     """
 
     mode, exact = "batch", True

@@ -20,6 +20,12 @@ class GPPolicy:
 
     The variance is max(weighted residual variance, min_variance) + curiosity × latent variance.
     The paper adds the constant `noise` to the latent variance, and so never stops exploring.
+
+    Example:
+        >>> from gpytorch.kernels import RBFKernel
+        >>> states = np.linspace(-1, 1, 20)[:, None]
+        >>> policy = gp_rl.GPPolicy.fit(RBFKernel(), states, -states, np.ones(20))
+        >>> mean, variance = policy.distribution([[0.5]])
     """
 
     regression: Regression
@@ -38,9 +44,17 @@ class GPPolicy:
         min_variance: float = Search.min_variance,
         curiosity: float = Search.curiosity,
     ) -> Self:
-        """From `states` (n, D), `actions` (n, A) and `weights` (n,), whose mean should be near 1.
+        """Learn it from n weighted samples.
 
-        `inducing` is None for the exact form, a number of points to choose, or the points (m, D).
+        Args:
+            kernel: on the states; used as it is.
+            states: (n, D).
+            actions: (n, A).
+            weights: (n,), with a mean near 1, as from `solve_dual`.
+            noise: the variance of a sample of weight 1.
+            inducing: None for the exact form, a number of points to choose, or the points (m, D).
+            min_variance: the least variance of an action.
+            curiosity: the share of the GP's variance that is added to it.
         """
         states = finite("states", states, None, None)
         actions = finite("actions", actions, len(states), None)

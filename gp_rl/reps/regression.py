@@ -178,5 +178,5 @@ def likeliest_noise(features: np.ndarray, targets: np.ndarray, least: float) -> 
 
 
 def _add_outer(matrix: np.ndarray, sign: float, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """In place, since the transpose has BLAS's layout. `dger` would wake a pool of threads."""
+    """matrix += sign × left rightᵀ, in place. `dgemm`, since `dger` would wake BLAS's threads."""
     return dgemm(sign, right[:, None], left[None], 1.0, matrix.T, overwrite_c=True).T

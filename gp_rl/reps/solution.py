@@ -67,7 +67,7 @@ class Solution:
     kernels: Kernels
     units: Units
     basis: Basis  # the value's features
-    embedding: ConditionalEmbedding  # of their change, which is smoother than they are
+    embedding: ConditionalEmbedding  # predicts the features' change, not the next features
     ending: Regression | None  # P(end), where some samples terminate
     bellman: Bellman
     weighting: Weighting

@@ -25,9 +25,9 @@ class Units(NamedTuple):
         return cls(spread, spread, spread, np.array(distance)).following(observations, images)
 
     def following(self, observations: np.ndarray, images: bool) -> Self:
-        """Units grow where the policy reaches further than chance did, and never fall below that.
+        """Units for new observations. They never fall below those of the random policy.
 
-        A balanced pendulum hardly moves, and in its own units the swing would be out of sight.
+        A balanced pendulum hardly moves, so in its own units the swing-up would lie far outside.
         """
         spread = np.maximum(_spread(observations, images), self.first_spread)
         unit = self.distance * np.where(spread > 0, spread, 1.0)
@@ -43,7 +43,7 @@ def model_inputs(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
 
 
 def _spread(observations: np.ndarray, images: bool) -> np.ndarray:
-    """Zero for a constant column. Pixels share one, or the rarely lit would drown the others."""
+    """Each column's deviation. Pixels share one, or a rarely lit pixel would dominate."""
     spread = observations.std(0)
     spread[spread <= 1e-12 * np.abs(observations[0])] = 0
     return np.full_like(spread, np.sqrt(np.mean(spread**2))) if images else spread

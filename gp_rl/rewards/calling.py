@@ -15,8 +15,8 @@ from gp_rl.rewards.results import read_result
 
 RewardFunction = Callable[[Episode], Any]
 
-MOST_VALUES = 100_000  # of an array that is written out in full
-DEPTH = 6  # of nested values that are written out
+MOST_VALUES = 100_000  # a larger array is abridged in the ledger's text
+DEPTH = 6  # levels of nested values in that text
 QUOTED = 300  # characters in a message
 
 
@@ -24,7 +24,7 @@ class Answer(NamedTuple):
     """Text and arrays alone, since what a function returns or raises may not survive pickling."""
 
     text: str | None = None  # what it returned; None if it did not return
-    result: Result | None = None  # that as numbers, which may be NaN
+    result: Result | None = None  # the same as numbers, which may be NaN
     failure: str | None = None  # why it did not return
     mistake: str | None = None  # why `text` is no result
 
@@ -59,7 +59,7 @@ def call_reward(reward: RewardFunction, episode: Episode) -> Answer:
 
 
 def _from_signal_handler(error: BaseException) -> bool:
-    """Then the program was asked to end, and the call is not to blame."""
+    """Whether a signal handler raised it: a request to quit, not a failure of the scorer."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(handler, "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -79,7 +79,7 @@ def _written(value: Any, depth: int) -> str:
         if depth and (attributes := _attributes(value)):
             return f"{type(value).__name__}({_written(attributes, depth)})"
         return repr(value)
-    except Exception:  # the user's own `__repr__`, which must not cost the rest of the value
+    except Exception:  # a broken `__repr__` must not lose the rest of the value
         return object.__repr__(value)
 
 

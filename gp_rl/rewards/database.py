@@ -1,4 +1,4 @@
-"""The ledger's SQLite file: its tables, and changes that are whole and durable."""
+"""The ledger's SQLite file: its tables, and atomic, durable transactions."""
 
 import sqlite3
 import threading
@@ -108,7 +108,7 @@ class Database:
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:
-        """All that is read inside is of one moment."""
+        """All reads inside see the same snapshot."""
         with self._transaction("BEGIN"):
             yield
 
@@ -146,7 +146,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     connection = sqlite3.connect(
         path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
     )
-    connection.execute("PRAGMA synchronous = EXTRA")  # also the journal's removal, which commits
+    connection.execute("PRAGMA synchronous = EXTRA")  # syncs the commit itself, too
     connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync leaves data in the drive's cache
     return connection
 

@@ -34,13 +34,13 @@ class Dispatcher:
             self._make_workers.check(reward)
         self.running: dict[Future, Episode] = {}
         self._workers: Workers | None = None
-        self._timeout = config.timeout if executor else None  # our workers keep their own time
+        self._timeout = config.timeout if executor else None  # our workers time out by themselves
         self._started: dict[Future, float] = {}
         self._marks: dict[Future, Path] = {}
         self._mark_folder: TemporaryDirectory | None = None
 
     def has_room(self) -> bool:
-        """No call waits in an executor's queue, where it would begin after the run has stopped."""
+        """Whether a worker is free. A queued call could start, and cost, after the run stops."""
         if not self._parallel:
             return not self.running
         most = self._config.workers or getattr(self._pool(), "_max_workers", sys.maxsize)
@@ -59,7 +59,7 @@ class Dispatcher:
         if not self._parallel:
             future.set_result(call_reward(self._reward, episode))
         elif self._timeout and isinstance(self._executor, ProcessPoolExecutor):
-            # Such a pool reports a call as running while it is still in the queue.
+            # This pool reports queued calls as running, so a call touches a file when it starts.
             self._mark_folder = self._mark_folder or TemporaryDirectory(ignore_cleanup_errors=True)
             mark = Path(self._mark_folder.name, uuid4().hex)
             future = self._submit(_marked_call, mark, self._reward, episode)

@@ -41,7 +41,7 @@ def fresh_episodes(
 def paid_returns(
     reward: RewardFunction | str, episodes: Episodes, combiner: Combiner
 ) -> np.ndarray:
-    """These calls are in no ledger, so an error quotes all that they have returned."""
+    """Score the episodes. No ledger keeps these results, so an error message quotes them."""
     function, returns = function_of("reward", reward), list[float]()
     for episode in episodes:
         answer = call_reward(function, episode)

@@ -13,14 +13,14 @@ _folders: set[Path] = set()
 
 
 def forbid_imports_from(folder: Path) -> None:
-    """For the rest of the process, since libraries import their parts as they need them."""
+    """The ban lasts until the process ends, since libraries import lazily."""
     _folders.add(folder.resolve())
     if _Guard not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Guard)
 
 
 def check_working_directory() -> None:
-    """Before a Python process is started, which imports from there before any code of ours runs."""
+    """Refuse to start workers in a run folder: Python imports from there before our guard runs."""
     here = Path.cwd()
     if _inside(here) and any(path.name.endswith(tuple(all_suffixes())) for path in here.rglob("*")):
         raise UserError(
@@ -40,7 +40,7 @@ def _inside(path: str | Path | None) -> bool:
 
 
 class _Guard:
-    """Stands before Python's own search, and steps in only where that would end in a run folder."""
+    """An import hook that acts only where Python would find the module in a run folder."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:

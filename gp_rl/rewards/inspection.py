@@ -11,7 +11,7 @@ from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
 
-FLAT_SCORES = 5  # so many equal scores, and no other, are worth a word
+FLAT_SCORES = 5  # warn once there are this many scores and all are equal
 
 
 class Inspector:
@@ -22,19 +22,19 @@ class Inspector:
         self._names: set[str] | None = None  # the components that the function has returned
 
     def begin(self, ledger: Ledger) -> None:
-        """Before the first call, so that weights which do not fit cost nothing more."""
+        """Check `combine` against the results so far, before any further call is paid for."""
         if self._names is None:
             for name in ledger.ids(DONE) if self._combiner.given else ():
                 self._combiner.check(name, ledger.rewards(name))
             self._names = ledger.returned_components()
 
     def check_kind(self, episode: Episode, answer: Answer) -> None:
-        """Before it is recorded, since the first result decides whether all have components."""
+        """Refuse a plain result where `combine` needs components, before the ledger takes it."""
         if isinstance(answer.result, np.ndarray) and np.isfinite(answer.result).all():
             self._combiner.check(episode.id, answer.result)
 
     def check(self, ledger: Ledger, episode: Episode, answer: Answer) -> None:
-        """Of a result that is in the ledger."""
+        """Check the components of a result that the ledger has recorded."""
         if not isinstance(answer.result, dict) or ledger.state(episode.id) != DONE:
             return
         earlier, names = self._names or set(), set(answer.result)
@@ -47,7 +47,7 @@ class Inspector:
         check_failing_components(ledger, self._combiner, [episode.id], self._max_failures)
 
     def _check_names(self, episode_id: str, names: set[str], earlier: set[str]) -> None:
-        """An absent key usually means 0, and would be predicted from where it was not 0."""
+        """Refuse keys that come and go: an absent key usually means 0, but would be predicted."""
         expected = set(self._combiner.weights) or earlier or names
         if odd := sorted(filter(self._combiner.needs, names ^ expected)):
             how = "unlike the earlier ones, has" if odd[0] in names else "lacks"

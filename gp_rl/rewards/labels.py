@@ -30,8 +30,8 @@ def has_label(source: Any, stored: str | None) -> bool:
     new_module, _, new_name = str(label(source)).partition(":")
     # A script's function has the module __main__ in the script, and its file's name elsewhere.
     same = name == new_name and (module == new_module or "__main__" in (module, new_module))
-    lambdas = name.endswith("<lambda>") and new_name.endswith("<lambda>")  # are written anew
-    if stored == "functools:partial":  # all that an older folder has of one
+    lambdas = name.endswith("<lambda>") and new_name.endswith("<lambda>")  # cannot be told apart
+    if stored == "functools:partial":  # an older folder's label for any partial
         return isinstance(source, partial)
     return same or lambdas or getattr(sys.modules.get(module), name, None) is source
 

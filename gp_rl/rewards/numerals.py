@@ -25,15 +25,15 @@ def readings(text: str) -> dict[str, float]:
 
 
 def decimal_mark(text: str) -> str | None:
-    """The one that a number shows beyond doubt, as 0,5 and 1.234,5 do, and 1,234 does not."""
+    """The decimal mark if it is unambiguous, as in 0,5 and 1.234,5 but not in 1,234."""
     return next(iter(found)) if len(found := readings(text)) == 1 else None
 
 
 def read_number(text: str, usual_mark: str, shown: dict[str, str]) -> float:
-    """`shown` has the decimal marks of the sheet's clear numbers, and where each stands.
+    """`shown` has the decimal marks of the sheet's unambiguous numbers, and where each stands.
 
-    They can make 1.234 a decimal or a question, but never 1234: one slip in one cell would
-    multiply all the others by 1,000.
+    They decide whether 1.234 is a decimal or an error. It is never read as 1234, or a typo in one
+    cell could multiply all the others by 1,000.
     """
     if not (found := readings(text)):
         raise UserError(f"{text!r} is not a number; leave the cell empty, or write 'failed'")

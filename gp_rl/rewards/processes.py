@@ -10,14 +10,14 @@ import psutil
 
 PATIENCE = 10.0  # seconds; a process that waits for a dead disk cannot be ended
 PR_SET_CHILD_SUBREAPER = 36
-Identity = tuple[int, float]  # a process's id, which is used again after it ends, and its start
+Identity = tuple[int, float]  # a process's id and start time, since ids are reused
 
 
 def lead_own_session() -> Identity:
-    """A program stays in its session when its parent ends, and so can still be found."""
-    with suppress(AttributeError, PermissionError):  # Windows has none; or it leads a group already
+    """Start a POSIX session, by which `end_tree` finds programs whose parent has ended."""
+    with suppress(AttributeError, PermissionError):  # on Windows, or if already a leader
         os.setsid()
-    if sys.platform == "linux":  # and one that leaves the session too becomes this process's child
+    if sys.platform == "linux":  # adopt orphans, which finds even those that left the session
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     return os.getpid(), psutil.Process().create_time()
 
@@ -29,7 +29,7 @@ def end_tree(identity: Identity) -> None:
         if abs(psutil.Process(leader).create_time() - started) > 1:
             return
     found = {psutil.Process()}
-    # Stopped first, so that none starts another, or leaves its children without a trace.
+    # Suspend all before killing any, so that none forks or orphans a child meanwhile.
     while new := _tree(leader) - found:
         found |= new
         for process in new:

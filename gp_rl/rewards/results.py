@@ -52,7 +52,7 @@ def checked_name(name: Any) -> str:
 
 
 def totals(result: Result) -> Result:
-    """With a score in the place of every reward for each step."""
+    """`result` with the rewards of its steps summed to scores."""
     if isinstance(result, dict):
         return {name: v if v is None else np.asarray(v.sum()) for name, v in result.items()}
     return np.asarray(result.sum())
@@ -65,8 +65,8 @@ def described(result: Result) -> str:
 
 
 def checked_values(owner: str, steps: int, result: Any) -> np.ndarray:
-    """`result` in float64, as a score of shape () or as rewards (steps,). One step has rewards."""
-    # A combine function's result comes here for every draw of every episode.
+    """`result` in float64, as a score () or as rewards (steps,); rewards if `steps` is 1."""
+    # A fast path, since a combine function's result is checked for every draw of every episode.
     ready = type(result) is np.ndarray and result.dtype == float and result.shape == (steps,)
     if ready and math.isfinite(result.sum()):
         return result.copy()

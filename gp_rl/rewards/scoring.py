@@ -24,8 +24,8 @@ from gp_rl.rewards.workers import NotCalledError
 class Scorer:
     """Calls `reward` for a ledger's open requests.
 
-    A failure is the solver's, and the others go on. A result of a wrong form is the user's
-    mistake, and stops them. `takes_late` says whether a score of an earlier iteration is still of
+    After a failed call the others go on. A result of a wrong form is a mistake in the user's
+    code, and stops them. `takes_late` says whether a score of an earlier iteration is still of
     use, and `budget` caps all calls, repeated ones too.
     """
 
@@ -73,7 +73,7 @@ class Scorer:
                     episode = ledger.episode(name)
                     future = calls.start(episode)
                     ledger.hold()
-                    # At once, also while the trainer is busy, or has given up on the call.
+                    # Record the result as it arrives, even if the trainer is busy or has given up.
                     future.add_done_callback(partial(self._keep_quietly, ledger, episode))
             if not (patient := len(calls.running) > (0 if stop else left_open)):
                 break
@@ -154,12 +154,12 @@ class Scorer:
         return answer
 
     def _keep_quietly(self, ledger: Ledger, episode: Episode, future: Future) -> None:
-        """In the executor's thread. `_settle` meets the same errors, and reports them."""
+        """`_keep` in the executor's thread. Errors are left for `_settle` to report."""
         try:
             self._keep(ledger, episode, future)
         except (UserError, OSError) as error:
             if isinstance(error, OSError) and future not in self._calls.running:
-                warnings.warn(str(error), stacklevel=1)  # nobody else is left to show the value
+                warnings.warn(str(error), stacklevel=1)  # `_settle` will not run for this call
         finally:
             ledger.release()
 

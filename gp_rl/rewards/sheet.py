@@ -34,7 +34,7 @@ class Terms(NamedTuple):
 
 
 def tell_sheet(ledger: Ledger, path: Path, terms: Terms, correct: bool = False) -> list[Scores]:
-    """Record all of the sheet or, after an error, none of it. Returns the rows that were news."""
+    """Record all of the sheet or, after an error, none of it. Returns the rows that were new."""
     rows = read_rows(path, set(ledger.requested()))
     shown = {
         mark: f"{cell!r} in {row.place}"
@@ -64,7 +64,7 @@ def tell_sheet(ledger: Ledger, path: Path, terms: Terms, correct: bool = False) 
 
 
 def _check_file(ledger: Ledger, row: Row, folder: Path) -> None:
-    """Runs with one seed have the same ids, so only the file shows whose sheet it is."""
+    """Refuse another run's sheet. Runs with one seed share ids, so it goes by the file's path."""
     if not (file := EPISODE_FILE.fullmatch(_comparable(row.file))):
         return
     if file["id"].casefold() != row.id:
@@ -74,10 +74,10 @@ def _check_file(ledger: Ledger, row: Row, folder: Path) -> None:
         places.append(str(folder))
         if named.exists() and named.samefile(folder):
             return
-    # By its end, since the path may have been made relative.
+    # Compare the ends of the paths, since the sheet's may have been made relative.
     if any(f"/{_comparable(p)}".endswith(f"/{file['run']}") or not file["run"] for p in places):
         return
-    ledger.state(row.id)  # an unknown id is the plainer cause
+    ledger.state(row.id)  # raises for an unknown id, which is the clearer message
     raise UserError(
         f"{row.file} is a file of another run, not of {folder}. "
         "If it is this run's from before a move, delete the column 'file'"

@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path, ids: Collection[str]) -> list[Row]:
-    """Those that have something in a score column, less any totals. `ids` are the run's."""
+    """The rows with something in a score column, less any totals. `ids` are the run's."""
     if not (tables := read_tables(path, _is_header)):
         raise UserError(f"{path} has no row with the columns id and score")
     try:
@@ -70,7 +70,7 @@ def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
     for place, given in table.records:
         cells = given + [""] * (len(names) + 1)
         texts = list(map(str, cells))
-        if _is_header(texts):  # sheets end to end
+        if _is_header(texts):  # two sheets pasted together
             if any(texts[at].casefold() != names[at] for at in (id_at, *found)):
                 raise UserError(f"{place} is a second header, with other columns")
             continue
@@ -140,7 +140,7 @@ def _without_totals(rows: Iterator[Row], ids: Collection[str]) -> Iterator[Row]:
 
 
 def _is_total(row: Row, numbers: dict[str, float | None], sums: dict[str, list[float]]) -> bool:
-    """By its label or, in any language, by its values. A row that names an episode is none."""
+    """Whether its label says so, or its values are the sums or means of the rows above."""
     if row.file.casefold().endswith(".npz"):
         return False
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from gp_rl.errors import UserError, blame
 
 MAX_BYTES = 2**24  # of a file, and of a workbook once it is unpacked
-MAX_CELLS = 2**24  # of a workbook, in which empty ones take no room
+MAX_CELLS = 2**24  # empty cells take no bytes in a workbook, so they are limited apart
 TITLE_ROWS = 1000  # above the header
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
-END = "\ud800"  # in no decoded text, so it shows where that ends
+END = "\ud800"  # marks the end of a CSV text; no decoding gives this character
 WORKBOOK = ".xlsx"
 ZIP, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how such files begin
 
@@ -43,9 +43,9 @@ def read_tables(path: Path, is_header: Callable[[list[str]], bool]) -> list[Tabl
         with blame(f"cannot read {path}; save it as .xlsx or CSV"):
             sheets = [_table("", records, is_header) for records in _worksheets(path, content)]
         return list(filter(None, sheets))
-    from charset_normalizer import from_bytes  # with openpyxl, a tenth of a second to import
+    from charset_normalizer import from_bytes  # here, since it is slow to import
 
-    # Every reading that the bytes allow. Its own ranking is a guess, and poor on short files.
+    # Try each possible encoding in our order: the library's ranking is poor on short files.
     found = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
     texts = map(str, sorted(found, key=lambda match: ENCODINGS.index(match.encoding)))
     tables = (
@@ -121,7 +121,7 @@ def _worksheet_records(path: Path, results: Any, formulas: Any, named: bool) -> 
 def _cell(result: Any, formula: Any) -> Cell:
     if type(result.value) in (int, float):
         return float(result.value)
-    # A formula that no spreadsheet has computed is no empty cell, unlike one that gave no text.
+    # A formula that was never computed is passed on as text, so that it is not read as empty.
     value = formula if result.value is None and result.data_type == "n" else result.value
     return "" if value is None else str(value).strip()
 

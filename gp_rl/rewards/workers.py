@@ -25,7 +25,7 @@ class NotCalledError(UserError):
 
 def _prepare() -> None:
     """Ctrl-C is the trainer's to handle, and a trainer that is killed leaves no orphan."""
-    signal.signal(signal.SIGINT, lambda *_: None)  # a solver would inherit SIG_IGN
+    signal.signal(signal.SIGINT, lambda *_: None)  # not SIG_IGN, which a solver would inherit
     identity = lead_own_session()
     # A program that inherited the pool's pipes would hide this process's death while it ran.
     for descriptor in (int(path.name) for path in Path("/dev/fd").glob("*")):
@@ -42,7 +42,7 @@ def _prepare() -> None:
 
 
 def _identity(*call: object) -> Identity:
-    """Takes the call so that its modules are imported before a time-out starts to run."""
+    """Unpickling the unused `call` imports its modules now, before its time-out starts."""
     return lead_own_session()
 
 
@@ -138,8 +138,8 @@ class RayWorkers(Workers):
                 ray.init(address="auto")
         super().__init__(count or max(int(ray.cluster_resources().get("CPU", 1)), 1), timeout)
         self._tasks: dict[Any, tuple[str, Identity] | None] = {}  # where each runs, once it does
-        # Ray would repeat a crashed call unasked, and so pay again. A worker that may be killed
-        # takes one call only, or the kill could meet its next one.
+        # No retries: Ray would repeat a crashed call, and so pay again. With a time-out, one call
+        # a worker, or killing an overdue call could hit the worker's next one.
         self._remote = ray.remote(max_retries=0, max_calls=1 if timeout else 0)(_announced)
 
     @staticmethod
@@ -185,7 +185,7 @@ class RayWorkers(Workers):
 
 
 def _announced(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
-    """First where the call runs, which also tells that it has left Ray's queue. Then its result."""
+    """Yields the node and process once the call has left Ray's queue, and then its result."""
     yield import_module("ray").get_runtime_context().get_node_id(), lead_own_session()
     # Ray hands over read-only arrays, which a reward may want to work on in place.
     yield function(*deepcopy(args))

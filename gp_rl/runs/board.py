@@ -19,8 +19,8 @@ def check_board(wanted: bool, has_folder: bool) -> None:
 
 @contextmanager
 def tensorboard_log(run: Path, first_step: int) -> Iterator[Callable[[int, dict[str, Any]], None]]:
-    """What a stopped run had logged from `first_step` on is hidden, since it is done again."""
-    from torch.utils.tensorboard import SummaryWriter  # an extra
+    """Yields `log(step, metrics)`. Old entries from `first_step` on are hidden: they are redone."""
+    from torch.utils.tensorboard import SummaryWriter  # an optional dependency
 
     with SummaryWriter(str(run / FOLDER), purge_step=first_step) as writer:
 

@@ -13,15 +13,23 @@ Callback = Callable[[dict[str, Any]], Any]
 
 
 def asks_to_stop(callback: Callback | None, metrics: dict[str, Any]) -> bool:
-    """Only False does, as in Stable-Baselines3: None goes on."""
+    """Whether the callback returns False. Returning None does not stop the run."""
     answer = callback(metrics) if callback else None
     return isinstance(answer, bool | np.bool_) and not answer
 
 
 class EarlyStopping:
-    """Stops once `metric` reaches `target`, or has not risen for `patience` reports in a row.
+    """A callback for `learn`: stop once metric ≥ target, or when the metric no longer rises.
 
-    A rise counts if it passes the best so far by more than `min_gain`.
+    Args:
+        metric: a key of the log. Rows in which it is None are skipped.
+        target: the value that is good enough.
+        patience: stop after this many rows in a row without a rise.
+        min_gain: a rise must pass the best so far by more than this.
+
+    Example:
+        >>> stop = gp_rl.EarlyStopping("return", patience=1)
+        >>> agent = gp_rl.OnlineREPS("toy").learn(5, stop)
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Files that are whole and on the disk, whenever the process or the power stops."""
+"""Atomic, durable writes: a crash or a power cut leaves the old file or the new one."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2, 5, 10)  # seconds, while a reader has the file open
+PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2, 5, 10)  # seconds between tries to replace a file
 
 
 def partial_of(target: Path) -> Path:
@@ -20,7 +20,7 @@ def write_whole(target: Path, content: bytes) -> None:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """To a path of the user's, which may be a link, a pipe or a device. Those stay as they are."""
+    """Write to a path of the user's. A link, a pipe or a device is written to, not replaced."""
     if path.exists() and not path.is_file():
         path.write_bytes(content)
         return
@@ -40,7 +40,7 @@ def write_partial(target: Path, content: bytes) -> None:
 
 
 def put_in_place(target: Path) -> None:
-    """Windows refuses to replace a file that `gp-rl plot` or a virus scanner is reading."""
+    """Rename the partial file. It retries, since Windows cannot replace a file that is open."""
     for pause in (*PAUSES, None):
         try:
             partial_of(target).replace(target)
@@ -49,7 +49,7 @@ def put_in_place(target: Path) -> None:
             if pause is None:
                 raise
             time.sleep(pause)
-    # The new name is in the folder's own data. Windows opens no folder, and needs no more.
+    # A rename is durable once its folder is synced. Windows cannot do that, and need not.
     with suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:

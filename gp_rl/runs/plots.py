@@ -17,7 +17,7 @@ from gp_rl.runs.folder import LEDGER, Metrics, RunFolder
 from gp_rl.runs.goals import goal_of_rows, present_goal_start, standing_rows
 
 Curve = dict[str, Any]  # a list for each name in its layout
-Layout = tuple[tuple[str, str], ...]  # what each panel of a row has across and up
+Layout = tuple[tuple[str, str], ...]  # the x and the y of each panel in a row
 Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: one curve a seed
 TRAIN: Layout = (("paid_episodes", "return"), ("iteration", "return"))
 REPS: Layout = (("rollout", "mean_reward"), ("env_steps", "return"))
@@ -37,7 +37,7 @@ NOT_A_DIFFERENCE = {
     "max_failures",
     "tensorboard",
 }
-RETURNS = ("true_return", "estimated_return", "paid_return")  # from the most telling
+RETURNS = ("true_return", "estimated_return", "paid_return")  # the first that a run has is drawn
 HEADLINE = ("method", "algo", "mode")
 
 
@@ -72,7 +72,7 @@ def group_runs(paths: Sequence[Path]) -> Panels:
             for goal in dict.fromkeys(goals):
                 own = np.where([other == goal for other in goals], run["return"], np.nan)
                 tasks[title].append((settings | {"combine": goal}, run | {"return": own}))
-            if settings["combine"] not in goals:  # the line must say that it is not for this one
+            if settings["combine"] not in goals:  # an empty line, so that the legend shows the goal
                 tasks[title].append((settings, run | {"return": np.full(len(goals), np.nan)}))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{folder.path} is damaged: {error!r}") from error
@@ -156,7 +156,7 @@ def _revised(folder: RunFolder) -> set[str]:
 
 
 def standing_log(folder: RunFolder) -> list[Metrics]:
-    """The rows for `draw_trust`: those of the present goal that have an estimate."""
+    """The rows for `draw_trust`: those since `combine` last changed that have an estimate."""
     rows = standing_rows(folder.metrics(), present_goal_start(folder.config()), _revised(folder))
     return [row for row in rows if row.get("estimated_return") is not None]
 
