@@ -1,8 +1,8 @@
 """Split a kernel into the work done once a step and the work done once a pair of steps."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, RBFKernel, ScaleKernel
@@ -14,11 +14,9 @@ from gp_rl.kernels.stationary import Stationary
 
 CENTRE_POINTS = 1024  # averaged to centre the inputs; a rough centre keeps rounding small
 
-
-class Pairwise(Protocol):
-    """Kernel values (n, m) of (n, F) against (m, F). Everything differentiable is an argument."""
-
-    def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor: ...
+# Kernel values (n, m) of (n, F) against (m, F). The third argument is the kernel's state, passed
+# in so that autograd sees it.
+Pairwise = Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
 
 
 class TimesInnerProduct:

@@ -190,13 +190,9 @@ def sums(profile: Stationary, left: Packed, right: Packed, upper: bool) -> Tenso
     # A row for each episode in each block, so that no two threads add to the same number.
     rows = owners + np.arange(len(owners)) // BLOCK
     out = np.zeros((rows[-1] + 1, len(right.lengths)))
-    given: tuple[Any, ...] = (
-        points,
-        left.weights[:, 0].double().contiguous().numpy(),
-        rows,
-        *_right_side(right),
-    )
-    given += (*_constants(profile, points.dtype), out)
+    weights = left.weights[:, 0].double().contiguous().numpy()
+    constants = _constants(profile, points.dtype)
+    given: tuple[Any, ...] = points, weights, rows, *_right_side(right), *constants, out
     in_parallel([partial(_sums, s, owners[s] * upper, *given) for s in _shares(len(points))])
     firsts = rows[left.lengths.cumsum() - left.lengths]
     counts = torch.from_numpy(np.diff(firsts, append=len(out)))
@@ -204,14 +200,9 @@ def sums(profile: Stationary, left: Packed, right: Packed, upper: bool) -> Tenso
 
 
 def pulls(profile: Stationary, left: Packed, right: Packed, upstream: Tensor) -> Tensor:
-    points = _padded(left.points)
+    points, owners = _padded(left.points), left.episode_of_step()
     out = np.zeros((len(points), 1 + points.shape[1]))
-    given: tuple[Any, ...] = (
-        points,
-        left.episode_of_step(),
-        *_right_side(right),
-        upstream.contiguous().numpy(),
-    )
-    given += (*_constants(profile, points.dtype), out)
+    gradient, constants = upstream.contiguous().numpy(), _constants(profile, points.dtype)
+    given: tuple[Any, ...] = points, owners, *_right_side(right), gradient, *constants, out
     in_parallel([partial(_pulls, starts, *given) for starts in _shares(len(points))])
     return torch.from_numpy(out[:, : 1 + left.points.shape[1]])

@@ -82,7 +82,7 @@ class GPPolicy:
 
     def base_variance(self) -> np.ndarray:
         """(A,): the variance where samples are plenty."""
-        return np.maximum(self.regression.residual_variance(), self.min_variance)
+        return np.maximum(self.regression.residual_variance, self.min_variance)
 
     def update(self, state: ArrayLike, action: ArrayLike, weight: float) -> None:
         """Add one sample, (D,) and (A,)."""

@@ -45,7 +45,7 @@ class ExactRegression:
         self._factor = factor.numpy(force=True)
         self._coefficients = self._roots * torch.cholesky_solve(right, factor).numpy(force=True)
         errors = targets - gram @ self._coefficients
-        self._residual_variance = weights @ errors**2 / weights.sum()
+        self.residual_variance = weights @ errors**2 / weights.sum()  # (k,)
 
     def mean(self, inputs: np.ndarray) -> np.ndarray:
         return self._values(inputs) @ self._coefficients
@@ -61,10 +61,6 @@ class ExactRegression:
         known = solve_triangular(self._factor, right, lower=True, check_finite=False)
         variance = self.kernel.diagonal(inputs) - (known * known).sum(0)
         return values @ self._coefficients, np.maximum(variance, 0)
-
-    def residual_variance(self) -> np.ndarray:
-        """The weighted mean squared error (k,) on the samples."""
-        return self._residual_variance
 
     def state(self) -> State:
         samples = {"inputs": self.inputs, "targets": self.targets, "weights": self.weights}
@@ -123,6 +119,7 @@ class InducingRegression:
         variance = self.kernel.diagonal(inputs) - known
         return features @ self.coefficients, np.maximum(variance, 0)
 
+    @property
     def residual_variance(self) -> np.ndarray:
         penalty = self.noise * np.vecdot(self.coefficients.T, self.coefficients.T)
         return (self.loss - penalty) / self.total_weight

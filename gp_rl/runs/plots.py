@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gp_rl.errors import UserError
+from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import LEDGER, Metrics, RunFolder
 from gp_rl.runs.goals import goal_of_rows, present_goal_start, standing_rows
@@ -27,16 +29,8 @@ WORDS = {
     "mean_reward": "reward per step",
     "env_steps": "steps",
 }
-NOT_A_DIFFERENCE = {
-    "seed",
-    "device",
-    "workers",
-    "executor",
-    "timeout",
-    "retries",
-    "max_failures",
-    "tensorboard",
-}
+SCORING = {field.name for field in fields(Scoring)} - {"asynchronous"}  # that one changes the run
+NOT_A_DIFFERENCE = {"seed", "device", "tensorboard", *SCORING}
 RETURNS = ("true_return", "estimated_return", "paid_return")  # the first that a run has is drawn
 HEADLINE = ("method", "algo", "mode")
 
