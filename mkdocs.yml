@@ -21,12 +21,20 @@ plugins:
             docstring_options: { warnings: false }
 nav:
   - index.md
+  - Start here:
+      - solver.md
+      - laboratory.md
+      - raters.md
+      - controller.md
+      - researchers.md
   - Training:
       - training.md
+      - networks.md
       - tutorial.md
       - scoring.md
       - components.md
       - trust.md
+      - reward-model.md
       - posterior.md
       - methods.md
       - gradients.md
@@ -35,6 +43,7 @@ nav:
   - Kernels and models:
       - kernels.md
       - fitting.md
+      - extending.md
       - botorch.md
       - covariance.md
   - Measurements:
