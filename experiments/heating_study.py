@@ -1,4 +1,4 @@
-"""Score against solver calls and time on the heating task: the figures of docs/tutorial.md.
+"""Return against solver calls and time on the heating task: the figures of docs/tutorial.md.
 
     python experiments/heating_study.py heating
 
@@ -108,7 +108,7 @@ def report() -> None:
     ):
         draw_panel(axes, arms, axis, "score")
         axes.set(xscale="log", ylim=(-0.1, 1.02))
-    row[0].set(xlabel="solver calls", ylabel="score")
+    row[0].set(xlabel="solver calls", ylabel="return")
     row[0].legend()
     figure.savefig(DOCS / "heating.png", dpi=90)
 

@@ -175,7 +175,7 @@ def report(suite: str) -> None:
     for axes, (task, arms) in zip(row, panels.items(), strict=True):
         draw_panel(axes, arms, "rollout", "score")
         axes.set(title=task, ylim=(-0.3, 1.1))
-    row[0].set_ylabel("score")
+    row[0].set_ylabel("normalised reward")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(DOCS / f"reps-{suite}.png", dpi=90)
 

@@ -1,4 +1,4 @@
-"""The two ends of a task's score: a uniformly random policy's reward per step, and the best."""
+"""The two ends of a task's scale: a uniformly random policy's reward per step, and the best."""
 
 from itertools import product
 

@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python experiments/reps_costs.py
 
-Run it on an idle machine. The peers are timed in between, so that all see the same machine.
+Run it on an idle machine. The batch refit is timed in between, so that both see the same machine.
 """
 
 import time
@@ -10,13 +10,10 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
-import torch
-from gpytorch.kernels import MaternKernel
 
 import gp_rl
-from gp_rl.reps.config import Search
 
-STARTS, STEPS = (1_000, 10_000, 100_000), 6_000  # each stretch holds 50 refreshes
+STARTS, STEPS = (1_000, 100_000), 6_000  # each stretch holds 50 refreshes
 
 
 def step_seconds(agent: gp_rl.OnlineREPS, env: gym.Env, steps: int) -> np.ndarray:
@@ -46,24 +43,17 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 def measure(task: str) -> None:
     agent, batch = gp_rl.OnlineREPS(task), gp_rl.BatchREPS(task).learn(40)
     agent.env.reset(seed=0)
-    kernel, columns = MaternKernel(1.5).double(), agent.encoder.size + 1
-    point, points = (torch.randn(n, columns).double() for n in (1, Search.model_points))
     for start in STARTS:
         step_seconds(agent, agent.env, start - agent.clock.steps)
         seconds = step_seconds(agent, agent.env, STEPS)
-        with torch.no_grad():
-            call = median_seconds(lambda: kernel(point, points).to_dense(), 2000)
         refit, (median, tail) = median_seconds(batch.refit, 20), np.percentile(seconds, [50, 99])
-        costs = median, tail, seconds.mean(), seconds.max(), call, refit
-        cells = [f"{1e6 * cost:,.0f}" for cost in costs] + [f"{median / call:.2f}"]
-        cells.append(", ".join(f"{refit / cost:.0f}" for cost in costs[:3]))
+        costs = median, tail, seconds.mean(), seconds.max(), refit
+        cells = [f"{1e6 * cost:,.0f}" for cost in costs]
         print(f"| {task} | {start:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    print(
-        "| task | from step | median, µs | 99th percentile | mean | longest | kernel call "
-        "| batch refit | median ÷ call | refit ÷ median, 99th, mean |\n" + "|---" * 10 + "|"
-    )
+    print("| task | from step | median, µs | 99th percentile | mean | longest | batch refit |")
+    print("|---" * 7 + "|")
     for name in ("swing-up", "pixel-swing-up"):
         measure(name)

@@ -83,16 +83,8 @@ def print_verdicts() -> None:
         found = {f: scores(task, curves_of("reps-tasks", f"{task}: {f}", "curve")) for f in FORMS}
         finals = {form: curves[:, -LAST:].mean(1) for form, curves in found.items()}
         cells = [compare(finals[form], finals["batch"]) for form in ("frozen", "online")]
-        cells += [
-            compare(found[form].mean(1), found["batch"].mean(1)) for form in ("frozen", "online")
-        ]
         rows.append([task, *map(interval, finals.values()), *cells])
-    ahead = [
-        f"{form} > batch, {when}"
-        for when in ("at the end", "overall")
-        for form in ("frozen", "online")
-    ]
-    print_table(["task", *FORMS, *ahead], rows)
+    print_table(["task", *FORMS, "frozen > batch", "online > batch"], rows)
     times = {arm: curves_of("reps-times", arm, "seconds") for arm in TIMED_ARMS}
     print_table(
         ["run", "seconds"], ([arm, interval(t[:, -1])] for arm, t in times.items() if len(t))

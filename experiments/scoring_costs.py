@@ -1,4 +1,4 @@
-"""Scores a minute from a scorer of uneven delay: the figures of docs/scoring.md.
+"""Scores a minute from a scorer of uneven delay: the figures of docs/performance.md.
 
 python experiments/scoring_costs.py
 """

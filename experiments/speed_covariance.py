@@ -92,7 +92,7 @@ def timed(function: Sum, kernel: Kernel, points: Tensor, backward: bool) -> tupl
     return seconds if seconds > 2 else medians({"": partial(run, points)}, 5)[""], results[-1]
 
 
-def rows(kernel: Kernel, count: int, device: str, backward: bool) -> Iterator[list[str]]:
+def rows(kernel: Kernel, count: int, device: str) -> Iterator[list[str]]:
     kernel.to(device).lengthscale = 3.0
     points = walks(count, STEPS, device)
     with torch.no_grad():
@@ -106,17 +106,17 @@ def rows(kernel: Kernel, count: int, device: str, backward: bool) -> Iterator[li
     exact, peer = centred(reference(kernel, points)), {}
     for name, function in rivals.items():
         cells = []
-        for both in (False, True)[: 1 + backward]:
+        for both in (False, True):
             seconds, result = timed(function, kernel, points, both)
             cells += [duration(seconds), f"{peer.setdefault(both, seconds) / seconds:.1f}"]
         error = (centred(result.double()) - exact).norm() / exact.norm()
         label = f"{type(kernel).__name__.removesuffix('Kernel')}, {count}"
-        yield [label, name, f"{error:.0e}", *cells, *[""] * (4 - len(cells))]
+        yield [label, name, f"{error:.0e}", *cells]
 
 
 def covariance(device: str) -> None:
-    cases = (RBFKernel(), 64, True), (RBFKernel(), 32, False), (MaternKernel(), 32, True)
+    cases = (RBFKernel(), 64), (MaternKernel(), 32)
     print_table(
         ["kernel, episodes", "by", "error", "forward", "speed-up", "with backward", "speed-up"],
-        (row for kernel, count, backward in cases for row in rows(kernel, count, device, backward)),
+        (row for kernel, count in cases for row in rows(kernel, count, device)),
     )
