@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gp_rl.errors import UserError
+from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import LEDGER, Metrics, RunFolder
 from gp_rl.runs.goals import goal_of_rows, present_goal_start, standing_rows
 from gp_rl.runs.user_code import NAMES
 
 Curve = dict[str, Any]  # a list for each name in its layout
-Layout = tuple[tuple[str, str], ...]  # what each panel of a row has across and up
+Layout = tuple[tuple[str, str], ...]  # the x and the y of each panel in a row
 Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: one curve a seed
 TRAIN: Layout = (("paid_episodes", "return"), ("iteration", "return"))
 REPS: Layout = (("rollout", "mean_reward"), ("env_steps", "return"))
@@ -28,17 +30,9 @@ WORDS = {
     "mean_reward": "reward per step",
     "env_steps": "steps",
 }
-NOT_A_DIFFERENCE = {
-    "seed",
-    "device",
-    "workers",
-    "executor",
-    "timeout",
-    "retries",
-    "max_failures",
-    "tensorboard",
-}
-RETURNS = ("true_return", "estimated_return", "paid_return")  # from the most telling
+SCORING = {field.name for field in fields(Scoring)} - {"asynchronous"}  # that one changes the run
+NOT_A_DIFFERENCE = {"seed", "device", "tensorboard", *SCORING}
+RETURNS = ("true_return", "estimated_return", "paid_return")  # the first that a run has is drawn
 HEADLINE = ("method", "algo", "mode")
 
 
@@ -73,7 +67,7 @@ def group_runs(paths: Sequence[Path]) -> Panels:
             for goal in dict.fromkeys(goals):
                 own = np.where([other == goal for other in goals], run["return"], np.nan)
                 tasks[title].append((settings | {"combine": goal}, run | {"return": own}))
-            if settings["combine"] not in goals:  # the line must say that it is not for this one
+            if settings["combine"] not in goals:  # an empty line, so that the legend shows the goal
                 tasks[title].append((settings, run | {"return": np.full(len(goals), np.nan)}))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{folder.path} is damaged: {error!r}") from error
@@ -157,7 +151,7 @@ def _revised(folder: RunFolder) -> set[str]:
 
 
 def standing_log(folder: RunFolder) -> list[Metrics]:
-    """The rows for `draw_trust`: those of the present goal that have an estimate."""
+    """The rows for `draw_trust`: those since `combine` last changed that have an estimate."""
     rows = standing_rows(folder.metrics(), present_goal_start(folder.config()), _revised(folder))
     return [row for row in rows if row.get("estimated_return") is not None]
 
