@@ -13,7 +13,6 @@ import numpy as np
 from runner import Run, make_parser, read, run_missing
 
 import gp_rl
-from gp_rl.envs import TASK_IDS
 
 TASK, BUDGET, SAC_STEPS, SEEDS = "Pendulum-v1", 30, 6000, range(3)
 ARMS = {"the true reward": {"learnt": False}, f"learnt from {BUDGET} scores": {"learnt": True}}
@@ -52,17 +51,18 @@ def parts(episode: gp_rl.Episode) -> dict[str, Any]:
 
 def speed() -> None:
     print("| task | reward | steps | bare, ms | added by `wrap`, ms |\n" + "|---" * 5 + "|")
-    for task, reward, kind in (
-        (TASK, None, "a sum"),
-        (TASK, lambda episode: episode.observations[-1, 0], "the last state"),
-        (TASK, parts, "two components"),
-        ("HalfCheetah-v5", None, "a sum"),
-        (TASK_IDS["swing-up"], None, "a sum"),
+    for task, steps, reward, kind in (
+        ("HalfCheetah-v5", 1000, None, "a sum"),
+        (TASK, 200, None, "a sum"),
+        (TASK, 200, lambda episode: episode.observations[-1, 0], "the last state"),
+        (TASK, 200, parts, "two components"),
+        (TASK, 10, None, "a sum"),
     ):
-        trainer = gp_rl.Trainer(task, reward, feedback="episode", episodes=16, paid=8).learn(4)
-        envs = gym.make(task), trainer.reward_model.wrap(gym.make(task))
+        trainer = gp_rl.Trainer(
+            task, reward, feedback="episode", horizon=steps, episodes=16, paid=8
+        )
+        envs = gym.make(task, steps), trainer.learn(4).reward_model.wrap(gym.make(task))
         bare, wrapped = 1000 * np.min([list(map(step_seconds, envs)) for _ in range(5)], 0)
-        steps = envs[0].spec.max_episode_steps
         print(f"| {task} | {kind} | {steps} | {bare:.3f} | {wrapped - bare:.3f} |", flush=True)
 
 

@@ -149,9 +149,9 @@ class Chain:
                 before.get(name),
             )
             features = known.features if known and known.design is design else design(episodes)
-            chain[name] = SingleForecast(
-                episodes, design, features, belief, likelihood, likelihood.unit, [*chain.values()]
-            )
+            own = episodes, design, features, belief, likelihood, likelihood.unit
+            sum_only = name != PLAIN and self.by_step[name] and not self.combiner.linear
+            chain[name] = SingleForecast(*own, [*chain.values()], sum_only)
         if PLAIN in chain:
             return chain[PLAIN]
         return CombinedForecast(

@@ -117,6 +117,7 @@ class SingleForecast(Forecast):
     likelihood: ScoreLikelihood
     unit: Unit
     linked: Sequence["SingleForecast"] = ()
+    sum_only: bool = False  # its steps' own rewards are asked for, not credit for the total
 
     def _split(self, weights: Tensor) -> list[Tensor]:
         """The weights of the features, and then those of each link."""
@@ -147,10 +148,11 @@ class SingleForecast(Forecast):
     def _credit(self, weights: Tensor, of_linked: list[Tensor]) -> Tensor:
         own, *links = self._split(weights)
         pairs = zip(links, of_linked, strict=True)
-        return sum(
-            (weight * x for weight, x in pairs),
-            self.design.credit(self.episodes, own, self.features),
-        )
+        if self.sum_only:
+            credit = self.design.sum_credit(self.episodes, own)
+        else:
+            credit = self.design.credit(self.episodes, own, self.features)
+        return sum((weight * x for weight, x in pairs), credit)
 
     @cached_property
     def _mean_rewards(self) -> Tensor:

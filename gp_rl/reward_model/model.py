@@ -149,24 +149,22 @@ class RewardModel:
         """From the paid episodes, so that a prediction does not depend on its neighbours."""
         if self.chain.combiner.linear:
             return 0.0
-        forecast = self.chain.forecast(self.chain.episodes[-EPISODES:])
-        return forecast.unit.scale * forecast.noise_shift
+        return self.chain.forecast(self.chain.episodes[-EPISODES:]).noise_shift
 
     @torch.no_grad()
     def _score(self, steps: Tensor) -> float:
         forecast = self.chain.forecast([steps.to(self.recipe.device)])
-        return forecast.in_user_unit(forecast.expected)[0] + self._noise_shift
+        return forecast.in_user_unit(forecast.expected + self._noise_shift)[0]
 
     def estimates(self, steps: Sequence[Tensor]) -> Estimate:
         """`predict`, for episodes as the GP takes them."""
         chain, rows = self.chain, []
         for group in in_groups(steps, GROUP_STEPS * steps[0].shape[1]):
             forecast = chain.forecast(group)
-            rows += forecast.in_user_unit(forecast.scores(slice(None), np.random.default_rng(0)))
-        mean, low, high = np.array(rows).T
-        if not chain.combiner.linear:  # a function's input would depend on the rest of the group
-            mean = np.array(list(map(self._score, steps)))
-        return Estimate(mean, low, high)
+            found = forecast.scores(slice(None), np.random.default_rng(0))
+            found[:, 0] = forecast.expected + self._noise_shift
+            rows += forecast.in_user_unit(found)
+        return Estimate(*np.array(rows).T)
 
     def warn_if_outside(self, steps: Sequence[Tensor]) -> None:
         if (share := outside_share(self.chain.distance(steps))) > OUTSIDE_SHARE:

@@ -14,7 +14,7 @@ from gp_rl.envs.transitions import columns_for, transitions
 from gp_rl.episodes import Episode
 from gp_rl.errors import UserError, blame
 from gp_rl.gp.episode.features import smooth_kernel
-from gp_rl.gp.episode.likelihoods.laplace import Laplace
+from gp_rl.gp.episode.likelihoods import likelihood_for
 from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.episode.terms import TERMS
 from gp_rl.gp.noisy_kernel import checked_kernel
@@ -53,8 +53,8 @@ class Recipe:
         terms = terms if isinstance(terms, list | tuple) else [terms]
         self.terms = [_made("term", source) for source in terms]
         self.likelihood = _made("likelihood", code["likelihood"])
-        self._checker = None if self.likelihood is None else Laplace(self.likelihood)
-        if self._checker and self.combiner.given:
+        self._checker = likelihood_for(self.likelihood)
+        if not self._checker.additive and self.combiner.given:
             raise UserError("a likelihood of your own takes one score an episode, so omit combine")
         self.made_of = [
             *(term.__name__ for term in TERMS),
@@ -62,12 +62,12 @@ class Recipe:
         ]
 
     def check(self, results: Sequence[Scored]) -> None:
-        for result in results if self._checker else ():
+        for result in () if self._checker.additive else results:
             if isinstance(result.told, dict):
                 raise UserError(
                     f"episode {result.id} has components, which your likelihood cannot take"
                 )
-            self._checker.check(f"episode {result.id}", result.told)  # type: ignore[union-attr]
+            self._checker.check(f"episode {result.id}", result.told)
 
     def state(self, observation: Any) -> np.ndarray:
         return self.encoder.one(observation) - self.origin.numpy(force=True)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gp_rl.gp.episode.features import InputFeatures
+from gp_rl.gp.episode.features import Features, InputFeatures, smooth_kernel
 
 
 @pytest.mark.parametrize(("curved", "harmonics"), [(3, 12), (5, 5), (1, 1)])
@@ -16,3 +16,14 @@ def test_the_compiled_sums_and_products_are_those_of_the_features(curved, harmon
     torch.testing.assert_close(
         features.dot(inputs, weights), values @ weights, rtol=1e-5, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("width", [3, 300, 2100])
+@torch.no_grad()
+def test_frozen_features_give_what_the_features_do(width):
+    reference = 5 + 3 * torch.randn(60, width)
+    features = Features(reference, smooth_kernel(width - 1).double(), 16, 0, lines_only=1)
+    weights, values = torch.randn(len(features.centre)).double(), 5 + 4 * torch.randn(9, width)
+    expected = features.at(values) @ weights
+    found = torch.from_numpy(features.frozen(weights)(values.numpy()))
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * expected.std())

@@ -89,7 +89,7 @@ def term_with(**methods):
         ({"terms": [term_with(credit=lambda _, s, w: w)]}, r"credit \(1, 1\), not"),
         ({"terms": [Late()], "method": "full"}, "only 'posterior' takes terms"),
         ({"likelihood": lambda latent: latent}, "must give a distribution"),
-        ({"likelihood": lambda latent: Normal(0 * latent, 1)}, "mean must move"),
+        ({"likelihood": lambda latent: Normal(-latent, 1)}, "mean must rise"),
         ({"likelihood": logistic, "combine": {"a": 1}}, "omit combine"),
     ],
 )

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from gp_rl import BatchREPS, OfflineStudy, OnlineREPS, Trainer
+from gp_rl import BatchREPS, OfflineStudy, OnlineREPS, RewardModel, Trainer
+from gp_rl.reward_model.model import FIT_VERSION
+from gp_rl.runs.checkpoint import read_checkpoint
+from gp_rl.runs.folder import RunFolder
+from gp_rl.runs.tree import unflatten
 
 STORED = Path(__file__).parent / "format_1" / "fbdb365"
 ACTIONS = json.loads((STORED / "actions.json").read_text())
@@ -78,3 +83,32 @@ def test_an_offline_study_goes_on_without_paying_again(tmp_path):
     found = study.score(lambda episode: paid.append(episode.id) or height(episode)).predict()
     assert len(before) == len(set(paid) - set(before)) == len(paid) == 5
     np.testing.assert_allclose(found.scores.mean, list(map(height, study.episodes)), atol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::gp_rl.errors.Caution")
+@pytest.mark.parametrize("name", ["posterior", "components"])
+def test_a_reward_model_is_rebuilt_from_the_ledger_and_then_stored_anew(name, tmp_path):
+    run = shutil.copytree(STORED / name, tmp_path / "run")
+    model, trainer = RewardModel.load(run), Trainer.load(run)
+    episodes = list(map(trainer.ledger.episode, trainer.ledger.ids("done")))
+    truth = [
+        height(e) - 0.5 * (name == "components") * np.square(e.actions).sum() for e in episodes
+    ]
+    np.testing.assert_allclose(model.predict(episodes).mean, truth, atol=0.2 * np.std(truth))
+    np.testing.assert_array_equal(model.predict(episodes), trainer.reward_model.predict(episodes))
+
+    for episode in trainer.ask():
+        trainer.tell(episode.id, REWARDS[name](episode))
+    trainer.learn(1)
+    assert json.loads((run / "config.json").read_text())["format_version"] == 2
+    assert read_checkpoint(RunFolder(run))["reward_model"]["fit"]["version"] == FIT_VERSION
+
+
+def test_the_papers_method_keeps_every_array_that_it_had_learnt(tmp_path):
+    run = shutil.copytree(STORED / "kq-reward", tmp_path / "run")
+    old = unflatten(RunFolder(run).policy("checkpoint.safetensors"), torch.device("cpu"))
+    (trainer := Trainer.load(run)).ask()
+    new = trainer._loop.checkpoint()
+    for part in (lambda c: c["method"]["gp"], lambda c: c["method"]["mean"], lambda c: c["critic"]):
+        torch.testing.assert_close(dict(part(new)["module"]), part(old)["module"], rtol=0, atol=0)
+        torch.testing.assert_close(part(new)["optimizer"]["state"], part(old)["optimizer"]["state"])

@@ -105,6 +105,11 @@ class Design:
                 rewards[ends] += (1 - early) * values[index]
         return rewards
 
+    def sum_credit(self, episodes: Sequence[Tensor], weights: Tensor) -> Tensor:
+        """(S, k): the rewards of `Sum` alone, which are what a reward for each step shows."""
+        own = (self.scales[:, None] * weights)[: self.sizes[0]]
+        return self._credits(Steps(episodes, self.columns, self.origin), {0: own})[0]
+
     def _credits(self, steps: Steps, weights: dict[int, Tensor]) -> dict[int, Tensor]:
         """Of those terms among `weights` that share their value out."""
         basis, count = self.terms[0].basis, weights[0].shape[1]

@@ -125,6 +125,7 @@ class KernelFeatures:
 
     def __init__(self, kernel: Kernel, reference: Tensor, rank: int, seed: int) -> None:
         self.kernel = kernel
+        self._kept: tuple[list[Tensor], Tensor] | None = None
         candidates = reference[draw_candidates(torch.ones_like(reference[:, 0]), rank, seed)]
         with torch.no_grad():
             pivots = choose_pivots(self._gram(candidates), rank, torch.float32)
@@ -137,6 +138,15 @@ class KernelFeatures:
         return episode_covariance(self.kernel, points.double(), [1] * len(points)).to_dense()
 
     def _root(self) -> Tensor:
+        """Kept while the kernel stays as it is: for one episode, it is most of the work."""
+        if torch.is_grad_enabled():
+            return self._factorise()
+        state = [*self.kernel.parameters(), *self.kernel.buffers()]
+        if not (self._kept and all(map(torch.equal, state, self._kept[0]))):
+            self._kept = [value.clone() for value in state], self._factorise()
+        return self._kept[1]
+
+    def _factorise(self) -> Tensor:
         gram = self._gram(self.inducing)
         level = unit(gram.diagonal().mean(), gram.new_zeros(()))
         # The jitter lets the kernel's parameters move while the inducing points stay.

@@ -14,9 +14,8 @@ from torch import Tensor
 from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.features import smooth_kernel
-from gp_rl.gp.episode.likelihoods.base import ScoreLikelihood
-from gp_rl.gp.episode.likelihoods.laplace import Density, Laplace
-from gp_rl.gp.episode.likelihoods.student import Student
+from gp_rl.gp.episode.likelihoods import likelihood_for
+from gp_rl.gp.episode.likelihoods.laplace import Density
 from gp_rl.gp.episode.priors import FeatureVariances
 from gp_rl.gp.episode.solver import Contrasts, Posterior, Prior
 from gp_rl.gp.episode.terms import TERMS
@@ -82,7 +81,7 @@ class EpisodeGP(gpytorch.models.GP):
             raise UserError(f"two terms have one name: {[term.name for term in self.terms]}")
         episodes = self._checked(episodes)
         self.kernel = in_float64(smooth_kernel(len(columns)) if kernel is None else kernel)
-        self.likelihood: ScoreLikelihood = Student() if likelihood is None else Laplace(likelihood)
+        self.likelihood = likelihood_for(likelihood)
         self.register_added_loss_term("step_evidence")
         self.to(episodes[0].device)
         self.episodes: list[Tensor] = []

@@ -44,8 +44,9 @@ class Laplace(ScoreLikelihood):
         self.register_buffer("start", self._flat(self.coordinates()).detach())
         with blame("the likelihood must give a distribution with a mean, a variance and samples"):
             self.simulate(zeros := self.lengths.new_zeros(1, 2), zeros, np.random.default_rng(0))
-            if self.density(zeros[0]).mean.shape != (2,) or not self._information(zeros[0]).all():
-                raise UserError("the likelihood's mean must move with each latent value, at 0 too")
+            means = self.density(zeros.new_tensor([0, 0.1])).mean
+            if not (means[1] > means[0] and self._information(zeros[0]).all()):
+                raise UserError("the likelihood's mean must rise with the latent value, from 0 too")
 
     def _flat(self, parts: Sequence[Tensor]) -> Tensor:
         return torch.cat([self.lengths[:0], *(part.flatten() for part in parts)])
