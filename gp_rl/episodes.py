@@ -41,7 +41,13 @@ def concatenate(batches: list[Observations]) -> Observations:
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One episode of T steps, as a reward function sees it."""
+    """One episode of T steps, as a reward function sees it.
+
+    Example:
+        >>> episode = gp_rl.Episode("a", np.zeros((4, 2)), np.ones((3, 1)), terminated=False)
+        >>> len(episode)
+        3
+    """
 
     id: str
     observations: Observations  # (T + 1, ...)

@@ -95,7 +95,8 @@ def checked_episodes(inputs: Inputs, width: int | None = None) -> list[Tensor]:
             _is_steps(episode) and len(episode) and episode.shape[1] == (width or episode.shape[1])
         ):
             raise UserError(f"episode {index} must be a tensor of shape (steps, {width or 'D'})")
-        episodes[index], width = torch.as_tensor(episode), episode.shape[1]
+        episodes[index] = episode if isinstance(episode, Tensor) else torch.as_tensor(episode)
+        width = episode.shape[1]
         if not episodes[index].isfinite().all():
             raise UserError(f"episode {index} contains NaN or infinity")
     return [episode if episode.is_floating_point() else episode.double() for episode in episodes]

@@ -18,6 +18,14 @@ class ImageFeatures(nn.Module):
     """(..., D) to the features of the state's image, the action, and those of the next state's.
 
     `columns.state_shape` is (H, W), (C, H, W) or (H, W, C): the smaller end holds the channels.
+
+    Args:
+        features: how many an image gives.
+
+    Example:
+        >>> columns = gp_rl.Columns(range(64), range(64, 65), state_shape=(8, 8))
+        >>> gp_rl.ImageFeatures(columns, features=4)(torch.randn(3, 65)).shape
+        torch.Size([3, 5])
     """
 
     def __init__(self, columns: Columns, features: int = FEATURES) -> None:

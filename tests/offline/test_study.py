@@ -59,7 +59,7 @@ def test_a_quarter_of_a_minari_data_set_predicts_the_rest_with_honest_intervals(
 @pytest.mark.filterwarnings("ignore:.*is set to None")
 def test_a_data_sets_discrete_spaces_are_categories(tmp_path):
     study = OfflineStudy(record("FrozenLake-v1", 10, tmp_path), 4)
-    assert len(study.reward_model.recipe.columns) == 16 + 4 + 16
+    assert len(study._steps[0][0]) == 16 + 4 + 16
     assert study.episodes[0].terminated and len(study.ask()) == 4
 
 

@@ -105,7 +105,8 @@ def test_a_users_network_gives_torchs_result_and_only_a_plain_one_runs_by_hand(n
 
 def test_so_does_a_users_critic_with_a_clock(monkeypatch):
     trainer, objective = setting_out(SPACES[0], policy=PLAIN["tanh"], minibatch_size=25)
-    trainer.agent = Agent(trainer.policy, ALGORITHMS["ppo"], trainer.learning, clocks=2)
+    agent = Agent(trainer.policy, ALGORITHMS["ppo"], trainer.learning, clocks=2)
+    trainer._loop.learner = trainer._loop.learner._replace(agent=agent)
     inputs = torch.cat([objective.states, torch.rand(len(objective.states), 2)], 1)
     loss = deepcopy(trainer.agent.critic).prepare_fit(inputs, *[objective.value_weights] * 2)
     assert trainer.agent.critic_descent.works_by_hand(loss, [torch.arange(25)])

@@ -82,9 +82,11 @@ def test_a_named_factory_is_found_again_and_another_must_be_passed(tmp_path):
         np.testing.assert_array_equal(found, trainer.predict(np.eye(2), best=best)[0])
     small_trainer(policy=gelu, out=tmp_path / "given").learn(1)
     with pytest.raises(UserError, match="gelu"):
-        Trainer.load(tmp_path / "given")
-    with pytest.raises(UserError, match="does not fit"):
+        Trainer.load(tmp_path / "given").predict(np.eye(2))
+    with pytest.raises(UserError, match="gelu, not .*Awkward"):
         Trainer.load(tmp_path / "given", policy=Awkward)
+    with pytest.raises(UserError, match="does not fit"):
+        Trainer.load(tmp_path / "given", policy=Awkward, moved=True)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

@@ -94,7 +94,9 @@ def test_a_reward_model_is_rebuilt_from_the_ledger_and_then_stored_anew(name, tm
     truth = [
         height(e) - 0.5 * (name == "components") * np.square(e.actions).sum() for e in episodes
     ]
-    np.testing.assert_allclose(model.predict(episodes).mean, truth, atol=0.2 * np.std(truth))
+    found = model.predict(episodes)
+    assert ((found.low < truth) & (truth < found.high)).all()
+    assert np.corrcoef(found.mean, truth)[0, 1] > 0.95
     np.testing.assert_array_equal(model.predict(episodes), trainer.reward_model.predict(episodes))
 
     for episode in trainer.ask():

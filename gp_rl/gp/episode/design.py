@@ -154,7 +154,7 @@ class Design:
 
 
 def _checked(term: Term, what: str, values: Any, rows: int, columns: int | None) -> Tensor:
-    values = torch.as_tensor(values).double()
+    values = (values if isinstance(values, Tensor) else torch.as_tensor(values)).double()
     if values.shape != (rows, columns or max(values.shape[-1:], default=0) or 1):
         wanted = f"({rows}, {columns or 'm'})"
         raise UserError(f"the term {term.name!r} gives {what} {tuple(values.shape)}, not {wanted}")

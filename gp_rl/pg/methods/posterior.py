@@ -179,6 +179,7 @@ class PosteriorReward(Estimator):
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
         model, episodes = self.reward_model, self.episodes
+        self.recipe.check(paid.scored)
         if self.informed:
             self.record.check(self.forecast, paid.indices, paid.scored, self._seed)
         metrics = {"doubt": self.doubt, **self.record.report()}

@@ -30,7 +30,7 @@ class ScoreLikelihood(EpisodeNoise, ABC):
     def __init__(self) -> None:
         super().__init__()
         for name, dtype in (("lengths", float), ("targets", float), ("wild", bool)):
-            self.register_buffer(name, torch.zeros(0, dtype=dtype))  # type: ignore[call-overload]
+            self.register_buffer(name, torch.zeros(0, dtype=dtype, device="cpu"))  # type: ignore[call-overload]
 
     def check(self, owner: str, rewards: np.ndarray) -> None:
         """Raise if an episode cannot have had these."""

@@ -29,8 +29,8 @@ class Student(ScoreLikelihood):
 
     def __init__(self) -> None:
         super().__init__()
-        add_log_variance(self, "log_noises", torch.full((2,), NOISE_CENTRE))
-        add_log_variance(self, "log_step_noise", torch.zeros(1))
+        add_log_variance(self, "log_noises", self.lengths.new_full((2,), NOISE_CENTRE))
+        add_log_variance(self, "log_step_noise", self.lengths.new_zeros(1))
         self.register_buffer("log_factors", self.lengths.new_zeros(0))
 
     def observe(self, rewards: Sequence[np.ndarray], lengths: Tensor) -> None:

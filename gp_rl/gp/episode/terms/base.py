@@ -83,7 +83,7 @@ class Term(ABC):
     def groups(self, count: int) -> tuple[Tensor, list[Hashable]]:
         """For each of the `count` features a group, which shares one variance; and for each group
         the variable that it is about, which shares a factor. The groups must stay the same."""
-        return torch.arange(count), [self.name] * count
+        return torch.arange(count, device="cpu"), [self.name] * count
 
     def credit(self, steps: Steps, weights: Tensor) -> Tensor | None:
         """Rewards (S, k) that add up to `features @ weights` (m, k), but for what no action can
