@@ -83,7 +83,7 @@ def test_a_named_factory_is_found_again_and_another_must_be_passed(tmp_path):
     small_trainer(policy=gelu, out=tmp_path / "given").learn(1)
     with pytest.raises(UserError, match="gelu"):
         Trainer.load(tmp_path / "given").predict(np.eye(2))
-    with pytest.raises(UserError, match="gelu, not .*Awkward"):
+    with pytest.raises(UserError, match=r"gelu, not .*Awkward"):
         Trainer.load(tmp_path / "given", policy=Awkward)
     with pytest.raises(UserError, match="does not fit"):
         Trainer.load(tmp_path / "given", policy=Awkward, moved=True)
