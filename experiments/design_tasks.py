@@ -1,6 +1,6 @@
 """Design tasks: an episode is cheap to make, and a package gives it one score of order one.
 
-Each score loads its package when it is first called. The `bench` extra has them all.
+It needs scikit-fem, and a score loads its own package when called. The `bench` extra has them all.
 `airfoil` and `reactor` are held out: no setting of any method may be chosen by them.
 """
 
@@ -183,6 +183,11 @@ class Task:
     steps: int
     optimum: float | None = None  # where a design is known that nothing can beat
     held_out: bool = False
+
+    @property
+    def letters(self) -> int:
+        """How many discrete actions there are, or 0 if they are continuous."""
+        return int(getattr(self.env().action_space, "n", 0))
 
     def play(self, actions: np.ndarray, seed: int = 0) -> Episode:
         """The episode of an open-loop design. The seed chooses the start, where that varies."""
