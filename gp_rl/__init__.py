@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gp_rl.episodes import Episode as Episode
     from gp_rl.errors import UserError as UserError
     from gp_rl.gp.botorch_model import EpisodeModel as EpisodeModel
+    from gp_rl.gp.episode.level_two import EpisodeKernel as EpisodeKernel
     from gp_rl.gp.episode.model import EpisodeGP as EpisodeGP
     from gp_rl.gp.episode.steps import Steps as Steps
     from gp_rl.gp.episode.terms.base import Term as Term
@@ -42,6 +43,7 @@ _HOMES = {
     "EarlyStopping": "runs.callbacks",
     "Episode": "episodes",
     "EpisodeGP": "gp.episode.model",
+    "EpisodeKernel": "gp.episode.level_two",
     "EpisodeModel": "gp.botorch_model",
     "GPPolicy": "reps.policy",
     "ImageFeatures": "kernels",

@@ -90,3 +90,8 @@ class Episodes:
             actions=self.actions[start:stop].copy(),
             terminated=bool(self.terminated[index]),
         )
+
+
+def episode_id(seed: int, iteration: int, index: int) -> str:
+    """With letters, since a spreadsheet would read 1-2-3 as a date."""
+    return f"s{seed}-i{iteration}-e{index}"

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     PREDICT = 7
     EVALUATE = 8
     REVIEW = 9
+    JUDGE = 10
 
 
 def derive_seeds(seed: int, stream: Stream, iteration: int = 0, count: int = 1) -> list[int]:

@@ -33,7 +33,7 @@ def main() -> None:
     found = study.predict(steps=False).scores
     fresh = np.array(list(map(colonies, study.episodes)))
     held = np.mean((found.low <= fresh) & (fresh <= found.high))
-    print(f"intervals start at {found.low.min():.0f} or more, and hold {held:.0%} of new counts")
+    print(f"the 90% intervals, whose ends are whole counts, hold {held:.0%} of new counts")
     truth = list(map(expected_colonies, study.episodes))
     print(f"correlation with the expected counts: {np.corrcoef(found.mean, truth)[0, 1]:.2f}")
 

@@ -1,25 +1,22 @@
-"""A term of your own: a score that depends on when things happen.
+"""A term of your own: a score that falls whenever an action changes, as a valve wears.
 
     python models/custom_term.py
 
-The built-in terms see sums and summaries, so they cannot tell "up, then down" from its reverse
-unless the time is in the observation. From the command line: `--terms custom_term:Timing`.
+The built-in terms see one step or the whole episode, and need many scores to find a rule on pairs
+of steps. From the command line: `--terms custom_term:Travel`.
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
 import gp_rl
 
 
-class Timing(gp_rl.Term):
-    """Each action times a few cosines of the time, summed over the episode."""
+class Travel(gp_rl.Term):
+    """How far each action moves from one step to the next, summed over the episode."""
 
     def of_steps(self, steps: gp_rl.Steps) -> Tensor:
-        phases = (steps.times + 0.5) / steps.per_step(steps.lengths)
-        waves = torch.cos(torch.pi * phases[:, None] * torch.arange(1, 5).to(phases))
-        return (steps.actions[:, :, None] * waves[:, None]).flatten(1)
+        return (steps.actions - steps.actions.roll(1, 0)).abs() * (steps.times > 0)[:, None]
 
     def features(self, steps: gp_rl.Steps) -> Tensor:
         return steps.add_up(self.of_steps(steps))
@@ -30,14 +27,13 @@ class Timing(gp_rl.Term):
 
 
 def score(episode: gp_rl.Episode) -> float:
-    """Push in the first half, and pull in the second."""
-    return float(episode.actions[:10].sum() - episode.actions[10:].sum())
+    return float(episode.actions.sum() - 2 * np.abs(np.diff(episode.actions, axis=0)).sum())
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
     logged = [(rng.normal(size=(21, 2)), rng.uniform(-1, 1, (20, 1))) for _ in range(200)]
-    for name, terms in (("built-in terms", []), ("with Timing", [Timing()])):
+    for name, terms in (("built-in terms", []), ("with Travel", [Travel()])):
         study = gp_rl.OfflineStudy(logged, budget=20, terms=terms).score(score)
         truth = np.array(list(map(score, study.episodes)))
         errors = study.predict(steps=False).scores.mean - truth

@@ -21,6 +21,7 @@ MODELS = {
     "custom_kernel": (0.7, 1),
     "custom_likelihood": (0.9, 1),
     "custom_term": (0.8, 1),
+    "episode_kernel": (0.9, 1),
     "gradient_aware": (0, 0.2),
     "marginal_likelihood": (0.82, 0.96),
     "multi_output": (0.4, 0.65),

@@ -18,6 +18,8 @@ LARGE_BATCH, LARGEST_BATCH = 2**26, 2**29  # numbers in its observations: 0.5 an
 
 # From n observations to the policy's n draws and the n actions that they become.
 Act = Callable[[Observations], tuple[np.ndarray, np.ndarray]]
+# The same, given also which episodes they belong to (n,), and the time.
+TimedAct = Callable[[Observations, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
 class _Step(NamedTuple):
@@ -53,12 +55,18 @@ def roll_out(
     simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
     """One episode for each id, and apart from them the environment's own rewards."""
+    return roll_out_timed(simulator, lambda seen, *_: act(seen), ids, seeds, horizon)
+
+
+def roll_out_timed(
+    simulator: Simulator, act: TimedAct, ids: list[str], seeds: Sequence[int], horizon: int | None
+) -> tuple[Episodes, list[np.ndarray]]:
     with one_blas_thread() if getattr(simulator, "takes_all_cores", False) else nullcontext():
         return _roll_out(simulator, act, ids, seeds, horizon)
 
 
 def _roll_out(
-    simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
+    simulator: Simulator, act: TimedAct, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
     steps: list[_Step] = []
     seen: list[tuple[np.ndarray, Observations]] = []
@@ -72,7 +80,7 @@ def _roll_out(
             observations = simulator.reset(wave)
         seen.append((first + live, observations))
         for elapsed in count(1):
-            samples, actions = act(observations)
+            samples, actions = act(observations, first + live, elapsed - 1)
             with blame("the environment's step failed"):
                 result = simulator.step(live, actions)
             steps.append(_Step(first + live, samples, actions, result.rewards))

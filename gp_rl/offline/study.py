@@ -113,7 +113,12 @@ class OfflineStudy:
         with seeded(seed):
             recipe = Recipe(found, UserCode(code), asdict(Surrogate()), torch.device("cpu"))
         states = checked_states(first, recipe.encoder, recipe.actions)
-        recipe.origin, self.combiner = torch.from_numpy(states.mean(0)), recipe.combiner
+        recipe.settle(
+            torch.from_numpy(states.mean(0)),
+            [len(np.atleast_1d(e.actions)) for e in self.episodes],
+            None,
+        )
+        self.combiner = recipe.combiner
         self._steps, self._blank = recipe.checked_steps(self.episodes), RewardModel(recipe)
         self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
         self._fitted: RewardModel | None = None

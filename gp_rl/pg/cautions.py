@@ -1,11 +1,13 @@
 """Reasons not to rely on a run's figures, each with what to do."""
 
+import math
+
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.inspection import lack_of_signal, told_only_when_it_happens, why_no_estimate
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.folder import Metrics
 
-HIGH_DOUBT = 0.3
+HIGH_DOUBT, NARROW = 0.3, 0.05  # the second is a share of the scores' range
 LOW_COVERAGE, ENOUGH_PREDICTIONS = 0.7, 10
 CHECK = "check the policy with `gp-rl eval RUN --best --reward MODULE:FUNCTION`"
 
@@ -20,7 +22,7 @@ def cautions(
     if reason := why_no_estimate(ledger, combiner) or lack_of_signal(ledger, combiner, least=2):
         return [reason]
     found = list(filter(None, [told_only_when_it_happens(ledger, combiner)]))
-    if (doubt := last.get("doubt") or 0) > HIGH_DOUBT:
+    if (doubt := last.get("doubt") or 0) > HIGH_DOUBT and not _best_is_known(last, ledger):
         found.append(
             f"do not rely on the estimate: {doubt:.0%} of the differences between episodes are "
             f"still unknown to the model (doubt {doubt:.2f}). Pay for more scores, put all that "
@@ -37,6 +39,13 @@ def cautions(
             "`gp-rl resume RUN --more N` trains it for that"
         )
     return found
+
+
+def _best_is_known(last: Metrics, ledger: Ledger) -> bool:
+    """At the end of a search the batch's episodes differ too little to be told apart."""
+    _, lowest, highest = ledger.ranges().get("", (0, 0.0, 0.0))
+    width = last["best_high"] - last["best_low"] if last.get("best_low") is not None else math.inf
+    return width < NARROW * (highest - lowest)
 
 
 def coverage(checks: list[Metrics]) -> float:

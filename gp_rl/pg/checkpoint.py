@@ -4,7 +4,7 @@ A proposal is on disk before its requests are. An iteration counts once its chec
 log and the policy files go first, and a resumed run sets them back to match.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -16,8 +16,10 @@ import torch
 from gp_rl.episodes import Episodes
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.methods.search import Found
 from gp_rl.pg.setup import Learner, Setup
 from gp_rl.quadrature import Rule
+from gp_rl.rewards.episode_files import from_bytes, to_bytes
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.board import tensorboard_log
 from gp_rl.runs.checkpoint import CHECKPOINT, VERSION, damage_in
@@ -35,10 +37,15 @@ class Proposal:
     episodes: Episodes
     own_rewards: list[np.ndarray] | None  # the environment's, where they play the costly ones
     rule: Rule
+    found: Sequence[Found] = ()  # asked for in the place of the batch's own
+    found_rewards: Sequence[np.ndarray] = ()  # as `own_rewards`
+    extra_steps: int = 0  # that it took to find them
+    time_limit: int | None = None  # the environment's, so that asking again needs none
 
     @property
     def ids(self) -> list[str]:
-        return [self.episodes.ids[index] for index in self.rule.indices.tolist()]
+        chosen = [self.episodes.ids[index] for index in self.rule.indices.tolist()]
+        return chosen + [one.episode.id for one in self.found]
 
 
 def checkpoint_of(setup: Setup, learner: Learner, best: Policy, goals: int) -> dict[str, Any]:
@@ -130,6 +137,10 @@ class Store:
 
     def save_proposal(self, proposal: Proposal) -> None:
         tree = _fields(proposal) | {"episodes": _fields(proposal.episodes)}
+        tree["found"] = [
+            (episode.id, np.frombuffer(to_bytes(episode), np.uint8), start)
+            for episode, start in proposal.found
+        ]
         self.folder.save_policy(flatten(tree | {"rule": _fields(proposal.rule)}), PROPOSAL)
 
     def proposal(self, iteration: int, device: torch.device) -> Proposal | None:
@@ -139,7 +150,11 @@ class Store:
             tree = self.folder.stamp(PROPOSAL) and unflatten(self.folder.policy(PROPOSAL), device)
             if tree and tree["iteration"] == iteration:
                 episodes, rule = Episodes(**tree["episodes"]), Rule(**tree["rule"])
-                found = Proposal(iteration, episodes, tree["own_rewards"], rule)
+                others = [
+                    Found(from_bytes(name, archive.tobytes()), start)
+                    for name, archive, start in tree.get("found", [])
+                ]
+                found = Proposal(**tree | {"episodes": episodes, "rule": rule, "found": others})
         if self.ledger.last_iteration() >= iteration + bool(found):
             raise UserError(f"{self.folder.path} is damaged: its ledger is ahead of the rest")
         return found

@@ -55,6 +55,7 @@ class Plan(Checked):
         f"episodes paid for per iteration (default: auto for posterior, {PAID} for kq methods)",
     )
     budget: int | None = setting(None, OPTIONAL, "the most episodes paid for in the whole run")
+    rounds: int | None = setting(None, OPTIONAL, "spend the budget in this many equal rounds")
     feedback: str = setting(
         "step", Kind(str, _check_feedback), "step, or episode to show only the rewards' sum"
     )
@@ -97,7 +98,7 @@ class Surrogate(Checked):
     selector: str | None = setting(
         None,
         OPTIONAL_NAME,
-        "variance (posterior's default), recombination (kq's), greedy, herding, thinning or random",
+        "search (posterior's), variance, recombination (kq's), greedy, herding, thinning or random",
     )
     gradient_aware: bool = setting(
         False, SWITCH, "choose episodes for the gradient's error, not the return's"

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gp_rl.envs.rollout import roll_out
-from gp_rl.episodes import Episodes
+from gp_rl.episodes import Episodes, episode_id
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch, flat_observations, make_batch
@@ -22,7 +22,6 @@ from gp_rl.pg.history import History
 from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.posterior import PosteriorReward
 from gp_rl.pg.payments import Payments
-from gp_rl.pg.requests import episode_id
 from gp_rl.pg.setup import Learner, Setup
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.reading import read_results
@@ -32,7 +31,8 @@ from gp_rl.runs.folder import Metrics
 from gp_rl.runs.goals import EARLIER, with_goal_ended
 from gp_rl.seeds import Stream, derive_seeds
 
-NOTHING: Metrics = dict.fromkeys(("paid_return", "policy_loss", "critic_loss"))
+NO_UPDATE: Metrics = dict.fromkeys(("policy_loss", "critic_loss"))
+NOTHING: Metrics = {"paid_return": None, **NO_UPDATE}
 
 
 class OpenIteration(NamedTuple):
@@ -110,14 +110,24 @@ class Loop:
             if agent.policy.scaler.count == 0:
                 self._rescale(episodes)  # the first policy all but ignores its input
             batch = make_batch(episodes, agent.policy)
+            limit = stored.time_limit if stored else self.setup.slot.env.time_limit
+            (sandbox := self.setup.sandbox).begin(iteration, limit)
             method.catch_up(batch, self.payments.ledger, iteration, seed)
-            rule = method.choose(batch, allowed, seed)
+            rule = method.choose(batch, allowed._replace(asked=bool(stored)), seed)
+            known = dict(zip(episodes.ids, own or (), strict=False)) | sandbox.own_rewards
+            rewards = [known[one.episode.id] for one in method.found] if own else []
             # What was asked before a stop stands, even if another machine would choose otherwise.
-            proposal = stored or Proposal(iteration, episodes, own, rule)
+            proposal = stored or Proposal(
+                iteration, episodes, own, rule, method.found, rewards, sandbox.steps, limit
+            )
+            sandbox.steps = proposal.extra_steps
             if proposal.ids and not stored and (store := self._made_store()):
                 store.save_proposal(proposal)
-            chosen = (episodes[index] for index in proposal.rule.indices.tolist())
-            self.payments.ledger.request(chosen, iteration)
+            with (ledger := self.payments.ledger).together():
+                ledger.request((episodes[i] for i in proposal.rule.indices.tolist()), iteration)
+                for episode, start in proposal.found:
+                    ledger.request([episode], iteration)
+                    ledger.note_start(episode.id, start)
             self.open = OpenIteration(proposal, batch, time.perf_counter() - started)
 
     def _roll_out(self) -> tuple[Episodes, list[np.ndarray] | None]:
@@ -162,20 +172,25 @@ class Loop:
         if notes.get("best_iteration") == self.iteration:
             self.history.best_policy.load_state_dict(agent.policy.state_dict())
         progress = min((self.iteration - 1) / (self.setup.plan.planned_iterations or math.inf), 1.0)
-        losses = agent.update(objective, progress, self._rng(Stream.UPDATE))
+        losses = NO_UPDATE
+        if objective:
+            losses = agent.update(objective, progress, self._rng(Stream.UPDATE))
+        method.after_update(agent, self.payments.ledger)
         return {"paid_return": paid.mean_total, **notes, **losses}
 
     def _record(self, proposal: Proposal, notes: Metrics, seconds: float) -> None:
         history, ledger = self.history, self.payments.ledger
-        earlier_steps = history.metrics[-1]["env_steps"] if history.metrics else 0
+        last = history.metrics[-1] if history.metrics else {}
         row = {
             "iteration": proposal.iteration,
-            "env_steps": earlier_steps + len(proposal.episodes.actions),
+            "env_steps": last.get("env_steps", 0) + len(proposal.episodes.actions),
             "paid_episodes": ledger.spent(),
             "failed_episodes": len(ledger.ids(FAILED)),
             **notes,
             "seconds": seconds,
         }
+        if self.learner.method.reward_model:
+            row["extra_steps"] = last.get("extra_steps", 0) + self.setup.sandbox.steps
         if proposal.own_rewards:  # for the log alone: the learner never sees it
             row["true_return"] = float(np.mean([r.sum() for r in proposal.own_rewards]))
         # JSON has no NaN.

@@ -64,12 +64,28 @@ class Payments:
 
     def allowance(self, iteration: int) -> Allowance:
         plan = self._setup.plan
-        budget_left = max((plan.budget or math.inf) - self.ledger.spent(before=iteration), 0)
+        spent = self.ledger.spent(before=iteration)
+        budget_left = max((plan.budget or math.inf) - spent, 0)
         most = plan.paid if isinstance(plan.paid, int) else plan.episodes
         iterations_left = max((plan.planned_iterations or 0) - iteration + 1, 0) or math.inf
+        used = (spent, plan.budget), (iteration - 1, plan.planned_iterations)
+        progress = min((min(part / whole, 1.0) for part, whole in used if whole), default=0.0)
+        due = self._due(iteration) if self._setup.method.paces_itself else None
+        most = int(min(most, budget_left, math.inf if due is None else max(due - spent, 0)))
         return Allowance(
-            int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left
+            most, plan.paid == AUTO, budget_left, iterations_left, progress, due is not None
         )
+
+    def _due(self, iteration: int) -> int | None:
+        """What may have been spent by then, if the payments come in rounds."""
+        plan = self._setup.plan
+        if not (plan.budget and plan.planned_iterations and isinstance(plan.paid, int)):
+            return None
+        rounds = plan.rounds or math.ceil(plan.budget / plan.paid)
+        if rounds >= plan.planned_iterations and not plan.rounds:
+            return None
+        begun = min((iteration - 1) * rounds // plan.planned_iterations + 1, iteration)
+        return math.ceil(begun * plan.budget / rounds) if plan.rounds else begun * plan.paid
 
     def pay(self, proposal: Proposal, may_overtake: bool) -> None:
         """With `may_overtake` it returns as soon as a worker is free."""
@@ -77,6 +93,9 @@ class Payments:
             self.scorer.pay(self.ledger, self._setup.scoring.workers - 1 if may_overtake else 0)
         elif proposal.own_rewards:
             own = dict(zip(proposal.episodes.ids, proposal.own_rewards, strict=True))
+            own |= zip(
+                (one.episode.id for one in proposal.found), proposal.found_rewards, strict=True
+            )
             with self.ledger.together():
                 for name in self.ledger.ids(OPEN):
                     self.ledger.tell(name, own[name])
@@ -90,6 +109,8 @@ class Payments:
             scored = read_results(ledger, done, setup.combiner(), setup.plan.feedback)
         if not setup.method.remembers:
             scored = [one for one in scored if self._is_complete(one)]
+        if proposal.found:
+            return Paid(batch, rule, scored, [ledger.episode(one.id) for one in scored])
         if len(ids := {one.id for one in scored}) < len(proposal.ids):
             kept = torch.tensor([name in ids for name in proposal.ids], device=rule.indices.device)
             weights = rule.weights[kept]
@@ -158,4 +179,6 @@ def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy:
             if not policy.actions.could_give(episode.actions):
                 raise UserError(f"the actions in {path} do not fit {policy.actions.space}")
             ledger.request([episode], INHERITED)
+            if (start := earlier.start(name)) is not None:
+                ledger.note_start(episode.id, start)
             ledger.tell(episode.id, earlier.rewards(name))

@@ -14,12 +14,6 @@ from gp_rl.rewards.sheet_rows import has_other_content
 from gp_rl.rewards.tables import table_bytes
 from gp_rl.runs.files import write_output, write_whole
 from gp_rl.runs.folder import LEDGER, RunFolder
-from gp_rl.seeds import Stream, derive_seeds
-
-
-def episode_id(seed: int, iteration: int, index: int) -> str:
-    """With letters, since a spreadsheet would read 1-2-3 as a date."""
-    return f"s{seed}-i{iteration}-e{index}"
 
 
 def open_ledger(folder: RunFolder) -> Ledger:
@@ -42,7 +36,7 @@ def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
     with closing(open_ledger(folder)) as ledger:
         rows, names = [header := terms_of(folder, ledger).header], ledger.ids(OPEN)
         for name in names:
-            if not (parts := re.fullmatch(r"s(\d+)-i(\d+)-e(\d+)", name)):
+            if not re.fullmatch(r"s\d+-i\d+-e\d+", name):
                 raise UserError(f"the ledger in {folder.path} is damaged: it has the id {name!r}")
             (folder.path / EPISODES).mkdir(exist_ok=True)
             write_whole(path := folder.path / EPISODES / f"{name}.npz", ledger.archive(name))
@@ -50,8 +44,7 @@ def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
             if video and not path.with_suffix(".gif").exists():
                 if (env := folder.config().get("env_id")) is None:
                     raise UserError("a video needs a run whose environment was given as an id")
-                seed, iteration, index = map(int, parts.groups())
-                reset = derive_seeds(seed, Stream.RESETS, iteration, index + 1)[index]
+                reset = ledger.start(name) or 0
                 write_whole(path.with_suffix(".gif"), film(env, ledger.episode(name), reset))
         ledger.note_handout(names, str(folder.path))
     return rows

@@ -19,6 +19,7 @@ from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.config import AUTO, PAID, Plan, configure
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.methods.base import Context, Estimator
+from gp_rl.pg.methods.sandbox import Sandbox
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.labels import entry_of
 from gp_rl.runs.user_code import UserCode
@@ -35,6 +36,10 @@ class Setup:
     def __init__(self, env: Any, code: UserCode, settings: dict[str, Any]) -> None:
         plan, self.scoring, self.learning, surrogate = configure(settings)
         self.method = method = look_up("method", plan.method, METHODS)
+        if plan.rounds:
+            self.plan = plan
+            self.check_remembers("pays in rounds")
+            plan = in_rounds(plan)
         self.plan, self.code = replace(plan, paid=paid_per_iteration(plan, method)), code
         selector = method.default_selector if surrogate.selector is None else surrogate.selector
         self.surrogate = replace(surrogate, selector=selector)
@@ -51,6 +56,7 @@ class Setup:
         self.slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
         if not isinstance(env, StoredEnv):
             self.slot.check(own_reward=not self.has_scorer)
+        self.sandbox = Sandbox(lambda: self.slot.env, self.plan)
         self.encoder = ObservationEncoder(self.slot.spaces.observation)
         widths = pairwise([self.encoder.size, *self.learning.hidden])
         self.device = resolve_device(plan.device, sum(map(math.prod, widths)))
@@ -89,7 +95,16 @@ class Setup:
     def new_method(self, policy: Any) -> Estimator:
         settings = self.plan, self.learning, self.surrogate
         with seeded(self.seed(Stream.ESTIMATOR)):
-            return self.method(Context(self.code, self.slot.spaces, *settings, self.device, policy))
+            return self.method(
+                Context(
+                    self.code,
+                    self.slot.spaces,
+                    *settings,
+                    self.device,
+                    self.sandbox,
+                    policy,
+                )
+            )
 
     def new_learner(self) -> Learner:
         if self.code["acquisition"] is not None:
@@ -97,6 +112,16 @@ class Setup:
         self.combiner()
         agent = self.new_agent()
         return Learner(agent, self.new_method(agent.policy))
+
+
+def in_rounds(plan: Plan) -> Plan:
+    """A round is chosen from one batch, so that is made large enough."""
+    assert plan.rounds is not None
+    if not plan.budget or plan.budget < plan.rounds:
+        raise UserError(f"{plan.rounds} rounds need a budget of at least {plan.rounds}")
+    if plan.paid not in (None, size := math.ceil(plan.budget / plan.rounds)):
+        raise UserError(f"{plan.rounds} rounds of this budget pay for {size} each; leave paid out")
+    return replace(plan, paid=size, episodes=max(plan.episodes, size))
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:

@@ -42,6 +42,9 @@ from gp_rl.runs.user_code import NAMES, UserCode
 from gp_rl.seeds import Stream
 from gp_rl.settings import function_of
 
+ITERATIONS_A_ROUND = 25  # for `ask`, if no end is planned
+PATIENCE = 100  # iterations, after which `ask` takes it that no new episode is left to ask for
+
 
 def _of_part(path: str) -> Any:
     return property(attrgetter(path))
@@ -237,8 +240,13 @@ class Trainer:
         if self.scoring.asynchronous:
             raise UserError("an asynchronous run calls its reward itself; use `learn`")
         with (loop := self._loop).session():
+            if self.plan.rounds and self.plan.planned_iterations is None:
+                planned = ITERATIONS_A_ROUND * self.plan.rounds
+                self._setup.plan = replace(self.plan, planned_iterations=planned)
             loop.update()
-            while not (loop.open or self._finished()):
+            for _ in range((self.plan.planned_iterations or 0) + PATIENCE):
+                if loop.open or self._finished():
+                    break
                 loop.propose()
                 if not loop.update():
                     break

@@ -24,15 +24,25 @@ from gp_rl.rewards.combining import Combiner
 
 PLAIN = ""  # stands for the name of a reward without components
 
-# From a name, reference episodes, a seed and perhaps a kernel's state, to a fresh component.
+# A fresh component, from a name, reference episodes, a seed, a kernel's state, and `level_two`.
 Maker = Callable[..., Component]
 
 
 class Chain:
-    """Until the first results show whether there are components, it holds the plain prior."""
+    """Until the first results show whether there are components, it holds the plain prior.
 
-    def __init__(self, make: Maker, combiner: Combiner, batch: Sequence[Tensor], seed: int) -> None:
-        self._make, self.combiner = make, combiner
+    Level two is for scores of episodes that are `short`.
+    """
+
+    def __init__(
+        self,
+        make: Maker,
+        combiner: Combiner,
+        batch: Sequence[Tensor],
+        seed: int,
+        short: bool = False,
+    ) -> None:
+        self._make, self.combiner, self.short = make, combiner, short
         self.episodes: list[Tensor] = []
         self.rows: dict[str, list[int]] = {}  # for every component, the episodes that have it
         self.components = {PLAIN: make(PLAIN, batch, seed)} if batch else {}  # in the chain's order
@@ -65,6 +75,11 @@ class Chain:
                 warnings.warn(message, stacklevel=1)
 
         seen = sorted(filter(self.rows.get, self.rows), key=lambda name: -len(self.rows[name]))
+        for name in seen:
+            if not (name in self.components and self.components[name].gp.episodes):
+                new = [self.episodes[row] for row in self.rows[name]]
+                if self._takes_level_two(new, values[name]):
+                    self.components[name] = self._make(name, batch, seed, None, True)
         self.components = {n: self.components.get(n) or self._make(n, batch, seed) for n in seen}
         fitted: list[Tensor] = []  # the earlier components' posterior means, at every episode
         for place, (name, component) in enumerate(self.components.items()):
@@ -78,6 +93,10 @@ class Chain:
                 fitted.append(features @ component.belief.mean)
         self._settle()
 
+    def _takes_level_two(self, episodes: list[Tensor], values: list[Any]) -> bool:
+        """A reward for each step shows that the total is a sum."""
+        return self.short and not all(map(_has_each_step, map(np.ravel, values), episodes))
+
     def state(self) -> dict[str, Any]:
         components = {name: component.state() for name, component in self.components.items()}
         return {"names": list(self.rows), "components": components}
@@ -87,7 +106,13 @@ class Chain:
         self.rows = {name: [] for name in state["names"]}
         values = self._record(paid, results)
         for name, own in state["components"].items():
-            component = self._make(name, own["reference"], own["reference_seed"], own["kernel"])
+            component = self._make(
+                name,
+                own["reference"],
+                own["reference_seed"],
+                own["kernel"],
+                "trace" in own["terms"],
+            )
             self.components[name] = component
             episodes = [paid[row] for row in self.rows.get(name, [])]
             if not component.restore(own, episodes, values.get(name, [])):
@@ -161,6 +186,12 @@ class Chain:
     def _step_noise(self, name: str) -> float:
         gp = self.components[name].gp
         return float(gp.prior(gp.contrasts).step_noise)
+
+    def fitted(self) -> Tensor:
+        """(n,): the posterior mean of each paid episode."""
+        if PLAIN in self.components:
+            return self.components[PLAIN].gp.features @ self.components[PLAIN].belief.mean
+        return self.forecast(self.episodes).mean
 
     def term_shares(self) -> dict[str, float]:
         """Each term's share in the fit to the paid scores, with a component weighted by how much

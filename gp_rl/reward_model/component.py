@@ -22,6 +22,7 @@ WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it nee
 WALK_WORK = 1.2e9  # multiplications
 FIRST_WALK_FACTOR = 2
 KERNEL_UPDATES, KERNEL_FIT_STEPS, KERNEL_FIT_CONTRASTS = 2, 16_000, 1024
+TERM_UPDATES, LEAP = 15, 1.3  # three times as many after the scores have grown by this factor
 HYPERPARAMETER_RATE = 0.1
 UNEXPLAINED = 0.25  # of the scores' spread
 
@@ -68,6 +69,10 @@ class Component:
             if not first:
                 with optional_fit(lambda: gp.log_evidence([0], 2), gp.kernel, self._optimizer):
                     self._fit_kernel(np.random.default_rng(seed))
+            if learns := any(term.module is not None for term in gp.terms):
+                leap = size[0] >= LEAP * self._grown_from[0]
+                gp.fit_terms(TERM_UPDATES * (3 if leap else 1), seed)
+            if learns or not first:
                 self._rebase(batch, seed)
             self._grown_from = size
 
@@ -126,6 +131,7 @@ class Component:
         gp, belief = self.gp, self.belief
         return {
             "kernel": gp.kernel.state_dict(),
+            "terms": {t.name: t.module.state_dict() for t in gp.terms if t.module is not None},
             "variances": gp.variances.state_dict(),
             "likelihood": gp.likelihood.state_dict(),
             "optimizer": self._optimizer.state_dict(),
@@ -146,6 +152,8 @@ class Component:
         """For one made from the state's kernel and reference. False if the features come out
         otherwise, as when a term was edited, or another machine picks other inducing points."""
         gp, count = self.gp, state["rebased_after"]
+        for term in (term for term in gp.terms if term.module is not None):
+            term.module.load_state_dict(state["terms"][term.name])
         if count:
             gp.observe(paid[:count], rewards[:count])
             self._rebase(state["reference"], state["reference_seed"])

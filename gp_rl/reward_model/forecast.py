@@ -90,16 +90,24 @@ class Forecast(ABC):
     def scores(self, rows: slice | list[int], rng: np.random.Generator) -> Tensor:
         """(n, 3): the prediction of what paying will show, and the ends of its 90% interval."""
         draws = self.likelihood.simulate(self.draws[rows], self.noise[rows], rng)
-        ends = draws.quantile(draws.new_tensor(INTERVAL), dim=1).mT
+        how = "linear" if self.likelihood.additive else "nearest"  # so an end is a possible score
+        ends = draws.quantile(draws.new_tensor(INTERVAL), dim=1, interpolation=how).mT
         return torch.cat([self.expected[rows, None], ends], 1)
 
-    def mean_score(self, rng: np.random.Generator) -> Tensor:
-        """(3,): the same for the mean score of the policy that made the episodes."""
-        draws = self.likelihood.expected(self.draws)
+    def mean_score(self, rng: np.random.Generator, widening: float = 1.0) -> Tensor:
+        """(3,): the same for the mean score of the policy that made the episodes.
+
+        `widening` multiplies what the model is unsure of, but not the luck of these episodes.
+        """
+        draws = self.likelihood.expected(
+            self.draws.mean(1, keepdim=True).lerp(self.draws, widening)
+        )
         variance = draws.var(0, correction=0) / max(len(draws) - 1, 1)
         if self.likelihood.additive:
-            # What the model takes for noise may be a bias of this policy, so half of it is kept.
-            variance = variance + self.noise.mean(0) / 4
+            # What the model takes for noise may be a bias of this policy. Half of it is kept, or
+            # all if the episodes are alike.
+            kept = (1 + 3 / len(self.mean.round(decimals=3).unique())) / 4
+            variance = variance + widening**2 * kept * self.noise.mean(0)
         errors = draws.new_tensor(rng.standard_normal((SAMPLES, len(variance))))
         draws = draws.mean(0) + variance.sqrt() * errors
         ends = draws.quantile(draws.new_tensor(INTERVAL))

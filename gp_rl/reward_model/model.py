@@ -176,7 +176,9 @@ class RewardModel:
 
     def begin(self, batch: list[Tensor], seed: int) -> None:
         """With no results, and features that suit `batch`."""
-        self.chain = Chain(self.recipe.component, self.recipe.combiner, batch, seed)
+        self.chain = Chain(
+            self.recipe.component, self.recipe.combiner, batch, seed, self.recipe.short
+        )
         self.taken, self.totals, self.outdated = {}, {}, False
 
     def news(
@@ -237,6 +239,7 @@ class RewardModel:
         fit = {"version": FIT_VERSION, "made_of": self.recipe.made_of, **self.chain.state()}
         return {
             "origin": self.recipe.origin,
+            "short": self.recipe.short,
             "kernel": self.recipe.kernel.state_dict(),
             "reference": self.reference,
             "taken": self.taken,
@@ -246,7 +249,11 @@ class RewardModel:
 
     def restore(self, state: dict[str, Any], ledger: Ledger) -> bool:
         """False if the stored fit was of no use, and a new one has been made."""
-        self.recipe.origin, fit = state["origin"], state["fit"] or {}
+        self.recipe.origin, self.recipe.short, fit = (
+            state["origin"],
+            state["short"],
+            state["fit"] or {},
+        )
         self.recipe.kernel.load_state_dict(state["kernel"])
         usable = fit.get("version") == FIT_VERSION and fit["made_of"] == self.recipe.made_of
         results, paid = self._read(ledger, state["taken"], fit["names"] if usable else None)

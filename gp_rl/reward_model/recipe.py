@@ -11,7 +11,7 @@ from torch import Tensor
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.envs.transitions import columns_for, transitions
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Episode, Episodes
 from gp_rl.errors import UserError, blame
 from gp_rl.gp.episode.features import smooth_kernel
 from gp_rl.gp.episode.likelihoods import likelihood_for
@@ -28,12 +28,14 @@ from gp_rl.runs.user_code import UserCode
 from gp_rl.settings import function_of
 
 LARGEST_RANK = 1024
+SHORT, NARROW = 128, 256  # the most steps, and numbers in a step, for level two and the search
 
 
 class Recipe:
     """`settings` are a run's, by their names in config.json."""
 
     origin: Tensor  # states are measured from it, so that an offset costs float32 no digits
+    short = False  # whether episodes suit level two and the search
 
     def __init__(
         self, spaces: Spaces, code: UserCode, settings: Mapping[str, Any], device: torch.device
@@ -61,6 +63,11 @@ class Recipe:
             *map(_kind, [*self.terms, self.likelihood]),
         ]
 
+    def settle(self, origin: Tensor, lengths: Sequence[int], time_limit: int | None) -> None:
+        """On first sight of episodes. Those of unequal length may grow up to the time limit."""
+        longest = max(lengths) if len(set(lengths)) == 1 else max(time_limit or 0, *lengths)
+        self.origin, self.short = origin, longest <= SHORT and len(self.columns) <= NARROW
+
     def check(self, results: Sequence[Scored]) -> None:
         for result in () if self._checker.additive else results:
             if isinstance(result.told, dict):
@@ -75,6 +82,14 @@ class Recipe:
     def steps(self, episode: Episode) -> Tensor:
         return transitions(episode, self.encoder, self.actions, self.origin)
 
+    def all_steps(self, episodes: Episodes) -> list[Tensor]:
+        """`steps` of each, at once. They are views of one tensor."""
+        states = self.encoder(episodes.observations) - self.origin.numpy(force=True)
+        rows = np.arange(len(episodes.actions)) + np.arange(len(episodes)).repeat(episodes.lengths)
+        parts = states[rows], self.actions.features(episodes.actions), states[rows + 1]
+        steps = torch.from_numpy(np.hstack(parts, dtype=np.float32)).to(self.origin.device)
+        return list(steps.split(episodes.lengths.tolist()))
+
     def checked_steps(self, records: Iterable[Any]) -> list[Tensor]:
         """Of episodes as users hand them in."""
         steps = []
@@ -85,14 +100,27 @@ class Recipe:
         return steps
 
     def component(
-        self, name: str, batch: Sequence[Tensor], seed: int, kernel_state: Any = None
+        self,
+        name: str,
+        batch: Sequence[Tensor],
+        seed: int,
+        kernel_state: Any = None,
+        level_two: bool = False,
     ) -> Component:
         # A GP fits its kernel in place. A plain reward keeps what it has learnt if it begins again.
         kernel = self.kernel if name == PLAIN else deepcopy(self.kernel)
         if kernel_state is not None:
             kernel.load_state_dict(kernel_state)
         gp = EpisodeGP(
-            batch, self.columns, kernel, self.rank, seed, self.terms, self.likelihood, self.origin
+            batch,
+            self.columns,
+            kernel,
+            self.rank,
+            seed,
+            self.terms,
+            self.likelihood,
+            self.origin,
+            level_two,
         )
         if self.terms:  # so that a faulty one is found before the first payment
             features = gp.design(batch[:2])

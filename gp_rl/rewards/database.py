@@ -37,6 +37,7 @@ ADDED = {
     "failed_components": "TABLE failed_components (id TEXT, name TEXT, PRIMARY KEY (id, name))",
     "closed": "TABLE closed (id TEXT PRIMARY KEY)",
     "handouts": "TABLE handouts (id TEXT, folder TEXT, PRIMARY KEY (id, folder))",
+    "starts": "TABLE starts (id TEXT PRIMARY KEY, seed INTEGER NOT NULL)",
     "by_id": "INDEX by_id ON events (id)",
 }
 

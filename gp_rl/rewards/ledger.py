@@ -1,6 +1,7 @@
 """The ledger: the only way by which a reward reaches the learner. docs/runs.md has its format."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from gp_rl.errors import UserError
 from gp_rl.rewards.database import DONE, FAILED, OPEN, Database
 from gp_rl.rewards.episode_files import from_bytes, to_bytes
 from gp_rl.rewards.results import NoScoreError, checked_components, checked_result, described
+from gp_rl.seeds import Stream, derive_seeds
 
 INHERITED = 0  # the iteration of payments taken over from an earlier run
 CHANCES = 2  # an episode that has failed so often is asked for again only by `retries`
@@ -49,6 +51,19 @@ class Ledger(Database):
                 self._rows("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, NULL)", *row)
                 archive = to_bytes(episode)
                 self._rows("INSERT OR IGNORE INTO episodes VALUES (?, ?)", episode.id, archive)
+
+    def note_start(self, episode_id: str, seed: int) -> None:
+        with self.together():
+            self._rows("INSERT OR IGNORE INTO starts VALUES (?, ?)", episode_id, seed)
+
+    def start(self, episode_id: str) -> int | None:
+        """The seed that its environment was reset with. Without a note, a run's id tells that."""
+        if found := self._added_rows("starts", "SELECT seed FROM starts WHERE id = ?", episode_id):
+            return found[0][0]
+        if parts := re.fullmatch(r"(?:earlier-)*s(\d+)-i(\d+)-e(\d{1,6})", episode_id):
+            seed, iteration, index = map(int, parts.groups())
+            return derive_seeds(seed, Stream.RESETS, iteration, index + 1)[index]
+        return None
 
     def ids(self, state: str, iteration: int | None = None) -> list[str]:
         where = "state = ?" + ("" if iteration is None else " AND iteration = ?")

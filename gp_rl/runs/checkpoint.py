@@ -46,6 +46,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         kernel = (name for name in gp["modules"] if name.startswith("kernel."))
         model = {
             "origin": method["origin"],
+            "short": False,
             "kernel": {name.removeprefix("kernel."): gp["modules"][name] for name in kernel},
             "reference": gp["based_on"]["others"],
             "taken": old["taken"],
@@ -53,7 +54,13 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
             "fit": None,
         }
         episodes, _ = method["best"]["forecast"] or ([], None)
-        method["best"] = {"estimate": None, "merit": None, "episodes": episodes} | method["best"]
+        method["best"] = {
+            "estimate": None,
+            "merit": None,
+            "episodes": episodes,
+            "shown": episodes,
+        } | method["best"]
+        method["record"]["errors"], method["explorer"] = [], {"repeatable": False}
     return {"goals": 0} | old | {"version": 2, "reward_model": model}
 
 

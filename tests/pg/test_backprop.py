@@ -117,7 +117,10 @@ def test_so_does_a_users_critic_with_a_clock(monkeypatch):
 def test_a_minibatch_reads_no_value_back_from_its_device(space):
     """A tensor on the meta device has no values, so reading one would raise."""
     trainer, objective = setting_out(space, entropy=0.1)
-    objective = replace(objective, **{name: x.to("meta") for name, x in vars(objective).items()})
+    objective = replace(
+        objective,
+        **{name: x.to("meta") for name, x in vars(objective).items() if torch.is_tensor(x)},
+    )
     policy, critic, rows = (
         trainer.policy.to("meta"),
         trainer.agent.critic.to("meta"),

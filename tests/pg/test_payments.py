@@ -74,7 +74,9 @@ def test_the_gp_follows_a_correction_a_withdrawal_and_a_late_score():
     def backwards(episode):
         return -score(episode)
 
-    trainer = small_trainer(reward=backwards, budget=16, policy_rate=1e-9).learn(4)
+    trainer = small_trainer(
+        reward=backwards, budget=16, policy_rate=1e-9, selector="variance"
+    ).learn(4)
     assert trainer.metrics[-1]["estimated_low"] > 0
     first, *others = episodes = list(map(trainer.ledger.episode, trainer.ledger.ids("done")))
     with pytest.raises(UserError, match="already has other rewards"):
@@ -119,7 +121,7 @@ def test_an_episode_from_the_ledger_is_the_same_to_the_gp_as_one_from_the_batch(
 
 @torch.no_grad()
 def test_a_pending_episode_counts_as_a_dense_gp_would_have_it_and_its_copy_is_passed_over():
-    trainer = small_trainer(reward=score).learn(4)
+    trainer = small_trainer(reward=score, selector="variance").learn(4)
     trainer.ask()
     method, batch = trainer.estimator, trainer._loop.open.batch
     first = int(method.choose(batch, Allowance(1), 0).indices)

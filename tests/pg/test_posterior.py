@@ -49,13 +49,17 @@ def test_episode_feedback_shows_only_the_sum(method):
     assert not torch.equal(parameters(summed), parameters(make().learn(3)))
 
 
+# The budget goes in the first two iterations, to episodes that stay far from the edge.
+EARLY = {"budget": 12, "paid": 6, "planned_iterations": 2, "final_rate": 1, "selector": "variance"}
+
+
 def on_the_cliff(**settings):
     return Trainer(Cliff, feedback="episode", device="cpu", **QUICK, **settings).learn(16)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_after_the_budget_it_improves_but_stays_in_the_scored_region(seed):
-    trainer = on_the_cliff(budget=12, paid=6, seed=seed)
+    trainer = on_the_cliff(**EARLY, seed=seed)
     assert max(episode[:, -1].max() for episode in plain_gp(trainer).episodes) < Cliff.EDGE
     spent, last = trainer.metrics[2], trainer.metrics[-1]
     assert (spent["paid_episodes"], last["paid_episodes"], last["iteration"]) == (12, 12, 16)
@@ -65,7 +69,7 @@ def test_after_the_budget_it_improves_but_stays_in_the_scored_region(seed):
 
 def test_without_the_penalty_it_would_fall_off_the_cliff(monkeypatch):
     monkeypatch.setattr("gp_rl.pg.methods.posterior.PENALTY", 0)
-    last = on_the_cliff(budget=12, paid=6).metrics[-1]
+    last = on_the_cliff(**EARLY).metrics[-1]
     assert last["true_return"] < 0 < 40 < last["estimated_return"]
 
 

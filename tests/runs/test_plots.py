@@ -14,7 +14,7 @@ def test_only_runs_that_differ_in_their_seed_alone_share_a_band(tmp_path):
     sizes = [{label: len(seeds) for label, seeds in groups.items()} for groups in panels.values()]
     assert sizes == [
         {
-            "posterior, ppo, selector=variance": 2,
+            "posterior, ppo, selector=search": 2,
             "posterior, ppo, selector=random": 1,
             "full, ppo": 1,
         },

@@ -15,6 +15,7 @@ from gp_rl.gp.episode.terms.base import Online, Reference, Term
 from gp_rl.gp.episode.terms.sums import StepTerm
 
 LEVEL = 10.0  # prior deviation of the level, in units of the scores' spread
+ROUNDING = 1e-4  # of features that are computed in float32
 # Shares of the variance between the episodes' scores:
 FULL_SHARE = 0.5  # from here on, a damped term is paid wholly along the way
 MINOR_SHARE = 0.002  # below this, sharing a term out would cost more than it tells
@@ -39,7 +40,9 @@ class Design:
             rows = self._unscaled(reference.episodes)
         spreads = [part.var(0, correction=0).sum().sqrt() for part in rows.split(self.sizes, 1)]
         sizes = [part.square().mean(0).sum().sqrt() for part in rows.split(self.sizes, 1)]
-        units = unit(torch.stack(spreads), torch.stack(sizes))
+        spread, level = torch.stack(spreads), torch.stack(sizes)
+        # A term that is the same for all episodes must not have its rounding blown up.
+        units = unit(spread.where(spread > ROUNDING * level, level), level)
         self.centre = rows.mean(0)
         self.centre[-1], units[-1] = 0, 1 / LEVEL
         self.scales = (1 / units).repeat_interleave(torch.tensor(self.sizes, device=units.device))
@@ -56,10 +59,13 @@ class Design:
         self.groups = torch.cat(groups)
         self.owners = self.groups.new_tensor(owners)
 
+    def packed(self, episodes: Sequence[Tensor]) -> Steps:
+        return Steps(episodes, self.columns, self.origin)
+
     def _unscaled(self, episodes: Sequence[Tensor]) -> Tensor:
         rows = []
         for group in in_groups(episodes):
-            steps, blocks = Steps(group, self.columns, self.origin), []
+            steps, blocks = self.packed(group), []
             for index, term in enumerate(self.terms):
                 with blame(f"the term {term.name!r} failed"):
                     block, size = term.features(steps), self.sizes[index] if self.sizes else None
@@ -83,7 +89,7 @@ class Design:
         Over an episode they add up to its score, but for a constant and what its first state
         alone decides. A term that hardly tells the episodes apart is paid at their last step.
         """
-        steps = Steps(episodes, self.columns, self.origin)
+        steps = self.packed(episodes)
         scaled = (self.scales[:, None] * weights).split(self.sizes)
         blocks = zip(features.split(self.sizes, 1), weights.split(self.sizes), strict=True)
         values = torch.stack([block @ own for block, own in blocks][:-1])
@@ -108,7 +114,7 @@ class Design:
     def sum_credit(self, episodes: Sequence[Tensor], weights: Tensor) -> Tensor:
         """(S, k): the rewards of `Sum` alone, which are what a reward for each step shows."""
         own = (self.scales[:, None] * weights)[: self.sizes[0]]
-        return self._credits(Steps(episodes, self.columns, self.origin), {0: own})[0]
+        return self._credits(self.packed(episodes), {0: own})[0]
 
     def _credits(self, steps: Steps, weights: dict[int, Tensor]) -> dict[int, Tensor]:
         """Of those terms among `weights` that share their value out."""

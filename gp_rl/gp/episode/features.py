@@ -141,7 +141,7 @@ class KernelFeatures:
         """Kept while the kernel stays as it is: for one episode, it is most of the work."""
         if torch.is_grad_enabled():
             return self._factorise()
-        state = [*self.kernel.parameters(), *self.kernel.buffers()]
+        state = [self.inducing, *self.kernel.parameters(), *self.kernel.buffers()]
         if not (self._kept and all(map(torch.equal, state, self._kept[0]))):
             self._kept = [value.clone() for value in state], self._factorise()
         return self._kept[1]
@@ -156,9 +156,9 @@ class KernelFeatures:
     def at(self, inputs: Tensor) -> Tensor:
         return self.sums(inputs, [1] * len(inputs))
 
-    def sums(self, inputs: Tensor, lengths: list[int]) -> Tensor:
+    def sums(self, inputs: Tensor, lengths: list[int], weights: Tensor | None = None) -> Tensor:
         other = (self.inducing, [1] * len(self))
-        cross = episode_covariance(self.kernel, inputs, lengths, other=other).to_dense()
+        cross = episode_covariance(self.kernel, inputs, lengths, weights, other=other).to_dense()
         return whiten(cross, self._root())
 
     def on_points(self, weights: Tensor) -> Tensor:

@@ -1,31 +1,36 @@
 """One GP for whole-episode scores, per-step rewards, or a mix of the two."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
 from gpytorch.distributions import MultivariateNormal
-from gpytorch.kernels import Kernel
+from gpytorch.kernels import Kernel, RBFKernel
 from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 
-from gp_rl.errors import UserError, whole_number
+from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.gp.episode.design import Design
+from gp_rl.gp.episode.embeddings import EMBEDDINGS
 from gp_rl.gp.episode.features import smooth_kernel
 from gp_rl.gp.episode.likelihoods import likelihood_for
 from gp_rl.gp.episode.likelihoods.laplace import Density
 from gp_rl.gp.episode.priors import FeatureVariances
 from gp_rl.gp.episode.solver import Contrasts, Posterior, Prior
+from gp_rl.gp.episode.steps import Steps
 from gp_rl.gp.episode.terms import TERMS
 from gp_rl.gp.episode.terms.base import Reference, Term
+from gp_rl.gp.episode.terms.level_two import LevelTwo
 from gp_rl.gp.episode.unit import rounded
 from gp_rl.gp.exact import AddedTerm, ExactNormal
 from gp_rl.gp.noisy_kernel import in_float64
 from gp_rl.gp.observations import by_component, checked_episodes, checked_rewards
 from gp_rl.kernels import Columns
 
+TAME = 5.0  # deviations; a term's own fit has no heavy tails to forgive an outlier
 STEP_LIMIT = 1e15  # wild steps that cancel leave the total tame, and must not overflow
 
 
@@ -46,6 +51,7 @@ class EpisodeGP(gpytorch.models.GP):
         likelihood: from latent values to a distribution of scores, such as a GPyTorch likelihood.
             The sum above is then the latent value. The default adds Student's t noise.
         origin: what was taken off the states, and is added again for `terms`.
+        level_two: add an `EpisodeKernel` of each embedding to the sum. `fit_terms` trains them.
 
     Example:
         >>> episodes = list(torch.randn(20, 6, 5))
@@ -68,19 +74,27 @@ class EpisodeGP(gpytorch.models.GP):
         terms: Sequence[Term] = (),
         likelihood: Density | None = None,
         origin: Tensor | float = 0.0,
+        level_two: bool = False,
     ) -> None:
         super().__init__()
         named = sorted([*columns.state, *columns.action, *columns.next_state])
         if named != list(range(len(columns))) or len(columns.state) != len(columns.next_state):
             raise UserError("columns must name each column once, and as many for s′ as for s")
         self.columns, self.rank, self.origin = columns, whole_number("rank", rank), origin
-        self.terms = [*(term() for term in TERMS), *terms]
+        episodes = self._checked(episodes)
+        self.kernel = in_float64(smooth_kernel(len(columns)) if kernel is None else kernel)
+        self.terms: list[Term] = [term() for term in TERMS]
+        if level_two:
+            reference = Reference(
+                episodes, columns, origin, self.kernel.to(episodes[0].device), rank, seed
+            )
+            own = type(self.kernel) is not RBFKernel or self.kernel.active_dims is not None
+            self.terms += [LevelTwo(name, reference, own) for name in EMBEDDINGS]
+        self.terms += deepcopy(list(terms))
         if not all(isinstance(term, Term) for term in self.terms):
             raise UserError("each of terms must be an object of a subclass of gp_rl.Term")
         if len({term.name for term in self.terms}) < len(self.terms):
             raise UserError(f"two terms have one name: {[term.name for term in self.terms]}")
-        episodes = self._checked(episodes)
-        self.kernel = in_float64(smooth_kernel(len(columns)) if kernel is None else kernel)
         self.likelihood = likelihood_for(likelihood)
         self.register_added_loss_term("step_evidence")
         self.to(episodes[0].device)
@@ -133,12 +147,23 @@ class EpisodeGP(gpytorch.models.GP):
     def rebase(self, episodes: Sequence[Tensor], seed: int = 0) -> None:
         """Make the features anew, to suit the observed episodes and these."""
         everyone, columns = self.episodes + self._checked(episodes), self.columns
-        reference = Reference(everyone, columns, self.origin, self.kernel, self.rank, seed)
+        reference = Reference(
+            everyone, columns, self.origin, self.kernel, self.rank, seed, len(self.episodes)
+        )
         design = Design(self.terms, reference)
         if hasattr(self, "design") and not design.owners.equal(self.design.owners):
             raise UserError("a term's groups of features must stay the same after `prepare`")
         self.design = design
         self._take_features(design.of_reference[: len(self.episodes)])
+
+    def fit_terms(self, updates: int = 50, seed: int = 0) -> None:
+        """Train the terms' own parameters on the observed totals. They count after `rebase`."""
+        tame = (~self.likelihood.wild).nonzero()[:, 0].tolist()
+        scored = Steps([self.episodes[row] for row in tame], self.columns, self.origin)
+        for term in self.terms:
+            with blame(f"the term {term.name!r} failed"):
+                term.fit(scored, self.likelihood.targets[tame].clamp(-TAME, TAME), updates, seed)
+        self.variances.move_priors([term.prior for term in self.terms])
 
     def _take_features(self, features: Tensor) -> None:
         self.features = features

@@ -65,6 +65,13 @@ class FeatureVariances(Module):
         variances = logs.exp()[groups]
         return torch.cat([variances, variances.new_ones(1)])
 
+    @torch.no_grad()
+    def move_priors(self, term_priors: list[float]) -> None:
+        """The present values go along, since a short walk would not get there."""
+        shifts = self.log_terms.new_tensor(term_priors) - self.log_terms_prior.centre
+        self.log_terms_prior.centre += shifts
+        self.log_terms += shifts
+
     def slopes(self, of_features: Tensor, groups: Tensor) -> Tensor:
         """From the evidence's gradient and curvature (2, m) in each feature's log variance, to the
         posterior density's in this module's parameters."""

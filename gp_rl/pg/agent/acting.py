@@ -29,9 +29,11 @@ class Actor:
         self, observations: Observations, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The draws and the environment's actions for a batch. Without `rng`, the likeliest."""
-        states = self.scale(self.encoder(observations))
-        samples = self.draw(self.network(states), rng)
+        samples = self.draw(self.outputs(observations), rng)
         return samples, self.actions.decode(samples)
+
+    def outputs(self, observations: Observations) -> np.ndarray:
+        return self.network(self.scale(self.encoder(observations)))
 
 
 def _on_arrays(policy: Policy) -> Callable[[np.ndarray], np.ndarray]:

@@ -26,6 +26,7 @@ class Objective:
     value_inputs: Tensor  # (S, F), or with a clock (S, F + 1)
     value_targets: Tensor  # (S,)
     value_weights: Tensor  # (S,)
+    entropy: float = 0.0  # a weight for the entropy bonus, on top of the settings'
 
 
 def vpg_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:

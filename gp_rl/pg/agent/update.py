@@ -1,18 +1,22 @@
 """A policy and its critic, and one update of both."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from gp_rl.compute.threads import in_parallel, one_blas_thread
 from gp_rl.nets.descent import Descent
 from gp_rl.nets.layers import minibatches
 from gp_rl.pg.agent.critic import critic_for
-from gp_rl.pg.agent.losses import Algorithm, Objective, policy_loss
+from gp_rl.pg.agent.losses import ALGORITHMS, Algorithm, Objective, policy_loss
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.config import Learning
 
+IMITATION_STEPS = 100
 MINIBATCHES = 32
 SMALLEST_MINIBATCH = 64
 
@@ -38,7 +42,12 @@ class Agent:
         )
         values = objective.value_inputs, objective.value_targets, objective.value_weights
         losses = (
-            policy_loss(self.policy, objective, self.algorithm, config),
+            policy_loss(
+                self.policy,
+                objective,
+                self.algorithm,
+                replace(config, entropy=config.entropy + objective.entropy),
+            ),
             self.critic.prepare_fit(*values),
         )
         descents = self.policy_descent, self.critic_descent
@@ -49,3 +58,13 @@ class Agent:
         else:
             results = [job() for job in jobs]
         return dict(zip(("policy_loss", "critic_loss"), results, strict=True))
+
+    def imitate(self, states: Tensor, samples: Tensor) -> None:
+        """Make these draws (S, ...) likelier in these `states` (S, F)."""
+        ones = states.new_ones(len(states), 1)
+        objective = Objective(states, samples, ones, ones, states, ones, ones)
+        loss = policy_loss(
+            self.policy, objective, ALGORITHMS["vpg"], replace(self.config, entropy=0)
+        )
+        rows = torch.arange(len(states), device=states.device)
+        self.policy_descent.run(loss, [rows] * IMITATION_STEPS)

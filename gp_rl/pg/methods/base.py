@@ -1,6 +1,7 @@
 """What a method is given, and what it must do: choose whom to pay, and learn from the payments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,14 +13,18 @@ from torch import Tensor
 from gp_rl.compute.moments import unit, weighted_moments
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.envs.transitions import columns_for
+from gp_rl.episodes import Episode
 from gp_rl.kernels import Columns
 from gp_rl.pg.agent.advantages import Critic, loss_weights
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.gradients import sketched_scores
 from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.config import Learning, Plan, Surrogate
 from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.pg.methods.sandbox import Sandbox
+from gp_rl.pg.methods.search import Found
 from gp_rl.quadrature import Rule
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.ledger import Ledger
@@ -37,6 +42,7 @@ class Context:
     learning: Learning
     surrogate: Surrogate
     device: torch.device
+    sandbox: Sandbox
     policy: Policy  # None for a copy that is only looked at
 
     def advantage_weights(self, batch: Batch, seed: int) -> Tensor:
@@ -53,15 +59,19 @@ class Context:
 
 
 class Paid:
-    """The paid part of a batch. A result is a score of shape (), a reward for each step, or None
-    if a component is missing."""
+    """The paid part of a batch, or else the episodes that were `found` outside it. A result is a
+    score of shape (), a reward for each step, or None if a component is missing."""
 
-    def __init__(self, whole: Batch, rule: Rule, scored: list[Scored]) -> None:
-        self.indices, self.scored = rule.indices.tolist(), scored
+    def __init__(
+        self, whole: Batch, rule: Rule, scored: list[Scored], found: Sequence[Episode] = ()
+    ) -> None:
+        self.indices, self.scored, self.found = rule.indices.tolist(), scored, found
         self.results: list[Any] = [one.combined for one in scored]
         self.has_scores = any(result is not None and result.ndim == 0 for result in self.results)
         self.totals = rule.weights.new_tensor(np.array([one.total for one in scored], float))
-        self.mean_total = float(rule.weights @ self.totals) if scored else None
+        self.mean_total = (
+            float(self.totals.mean() if found else rule.weights @ self.totals) if scored else None
+        )
         self.batch, self.rows = whole.subset(rule.indices)
         self.weights = self.batch.per_step(rule.weights)  # w_i, on each step of episode i
 
@@ -79,6 +89,7 @@ class Estimator(ABC):
     default_selector = "recombination"
     critic_clocks = 0  # inputs of the critic beside the state
     reward_model: RewardModel | None = None
+    found: Sequence[Found] = ()  # episodes from outside the batch, which `choose` asks for instead
 
     @abstractmethod
     def __init__(self, context: Context) -> None: ...
@@ -90,6 +101,9 @@ class Estimator(ABC):
 
     def catch_up(self, batch: Batch, ledger: Ledger, iteration: int, seed: int) -> None:  # noqa: B027
         """Before `choose`: take in what has become of the requests before `iteration`."""
+
+    def after_update(self, agent: Agent, ledger: Ledger) -> None:  # noqa: B027
+        """A last chance to change the policy before it acts again."""
 
     def pass_over(self) -> dict[str, Any]:
         """In place of `learn`, if there is no score to learn from. Returns what to log."""
@@ -109,8 +123,8 @@ class Estimator(ABC):
     @abstractmethod
     def learn(
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
-    ) -> tuple[Objective, dict[str, Any]]:
-        """Take the payments in. Returns the update that they call for, and what to log."""
+    ) -> tuple[Objective | None, dict[str, Any]]:
+        """Take the payments in. Returns the update that they call for, if any, and what to log."""
 
 
 def plain_objective(

@@ -1,6 +1,6 @@
 """What tells a user with no true reward whether to trust a run, and which policy to keep."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from gp_rl.reward_model.scored_region import MARGIN
 from gp_rl.rewards.reading import Scored
 
 SURPRISE = 1.5  # times as far from the prediction as the interval's end
+FEWEST, REMEMBERED = 10, 64  # errors that intervals are widened by
 
 
 class Best(NamedTuple):
@@ -32,29 +33,47 @@ def estimates(prefix: str, values: list[Any] | None = None) -> dict[str, Any]:
 class TrackRecord:
     """Predictions by a model that had not seen a score, against what the score turned out to be."""
 
-    STORED = ("rows", "checked", "covered", "surprised")
+    STORED = ("rows", "checked", "covered", "surprised", "errors")
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []  # since the last report
         self.checked = self.covered = 0
         self.surprised = False
+        self.errors: list[float] = []  # the latest, as multiples of the way to the interval's end
 
     def check(
-        self, forecast: Forecast, indices: Iterable[int], results: list[Scored], seed: int
+        self,
+        forecast: Forecast,
+        indices: Iterable[int],
+        results: list[Scored],
+        seed: int,
+        wider: float = 1.0,
     ) -> None:
-        rng = np.random.default_rng(seed)
+        rng, widening = (
+            np.random.default_rng(seed),
+            wider * self.widening if forecast.likelihood.additive else 1.0,
+        )
         for index, result in zip(indices, results, strict=True):
             if (paid := result.total) is None or not forecast.whole:  # a component is missing
                 continue
-            mean, low, high = forecast.in_user_unit(forecast.scores([index], rng)[0])
+            values = forecast.scores([index], rng)[0]
+            mean, low, high = forecast.in_user_unit(values[0].lerp(values, widening))
             self.rows.append(
                 {"id": result.id, "predicted": mean, "low": low, "high": high, "paid": paid}
             )
             self.checked += 1
             self.covered += low <= paid <= high
-            self.surprised |= abs(paid - mean) > SURPRISE * abs(
-                (high if paid > mean else low) - mean
-            )
+            reach = abs((high if paid > mean else low) - mean) / widening
+            self.surprised |= abs(paid - mean) > SURPRISE * reach
+            if reach and forecast.likelihood.additive and forecast.unit.varied:
+                self.errors = [*self.errors[1 - REMEMBERED :], abs(paid - mean) / reach]
+
+    @property
+    def widening(self) -> float:
+        """The factor by which the model's own intervals had to be wider for nine in ten to hold.
+        Until there are ten, one wild score would set it."""
+        errors = [*self.errors, *[1.0] * (FEWEST - len(self.errors))]
+        return max(float(np.quantile(errors, 0.9, method="lower")), 1.0)
 
     def take_surprise(self) -> bool:
         surprised, self.surprised = self.surprised, False
@@ -73,53 +92,67 @@ class TrackRecord:
 class Champion:
     """The iteration whose policy has the highest lower bound on its return.
 
-    Its episodes are kept, and judged again by every later model.
+    It is chosen by its `episodes`, and reported by others, `shown`, which have no noise. A choice
+    favours lucky episodes. Both are kept, and judged again by every later model.
     """
 
-    STORED = ("iteration", "challengers", "episodes", "estimate", "merit")
+    STORED = ("iteration", "challengers", "episodes", "shown", "estimate", "merit")
 
     def __init__(self) -> None:
         self.iteration = self.challengers = 0
         self.episodes: list[Tensor] = []
-        self.forecast: Forecast | None = None
+        self.shown: list[Tensor] = []
+        self.forecasts: list[Any] = [None, None]  # of the two
         self.estimate: Any = None  # the return and its interval, in the standard unit
         self.merit: Any = None
 
     def challenge(
         self,
-        chain: Chain,
+        judge: "Judge",
         forecast: Forecast,
         distances: Tensor,
-        penalty: float,
-        rng: np.random.Generator,
-    ) -> dict[str, Any]:
-        """Each deviation that a step lies outside the scored region costs `penalty`."""
+        noiseless: Callable[[], list[Tensor]],
+    ) -> None:
+        """`noiseless` rolls the challenger out anew."""
         self.challengers += 1
-        if self.forecast and self.forecast.belief is not chain.belief:
-            self.judge_again(chain, penalty, rng)
-        present, merit = _judge(forecast, distances, penalty, rng)
-        if self.forecast is None or merit >= self.merit:
-            self.iteration, self.episodes = self.challengers, list(forecast.episodes)
-            self.forecast, self.estimate, self.merit = forecast, present, merit
-        own = estimates("estimated", forecast.in_user_unit(present) if forecast.whole else None)
-        return self.report() | own
+        if self.episodes and self.forecasts[0].belief is not judge.chain.belief:
+            self.judge_again(judge)
+        merit = judge.merit(forecast, distances)
+        if not self.episodes or merit >= self.merit:
+            self.iteration, self.merit = self.challengers, merit
+            self.episodes, self.shown = list(forecast.episodes), noiseless()
+            self.forecasts = [forecast, judge.chain.forecast(self.shown)]
+            self.estimate = judge.estimate(self.forecasts[1])
 
-    def judge_again(self, chain: Chain, penalty: float, rng: np.random.Generator) -> None:
-        self.forecast = chain.forecast(self.episodes, self.forecast)
-        self.estimate, self.merit = _judge(
-            self.forecast, chain.distance(self.episodes), penalty, rng
-        )
+    def forecast_anew(self, chain: Chain) -> None:
+        self.forecasts = list(map(chain.forecast, (self.episodes, self.shown), self.forecasts))
+
+    def judge_again(self, judge: "Judge") -> None:
+        self.forecast_anew(judge.chain)
+        self.merit = judge.merit(self.forecasts[0], judge.chain.distance(self.episodes))
+        self.estimate = judge.estimate(self.forecasts[1])
 
     def report(self, informed: bool = True) -> dict[str, Any]:
         """No estimate is given that omits a component, or that rests on no score."""
-        known = self.forecast if informed and self.forecast and self.forecast.whole else None
-        values = known.in_user_unit(self.estimate) if known else None
+        forecast = self.forecasts[1]
+        values = (
+            forecast.in_user_unit(self.estimate)
+            if informed and forecast and forecast.whole
+            else None
+        )
         return {"best_iteration": self.iteration or None, **estimates("best", values)}
 
 
-def _judge(
-    forecast: Forecast, distances: Tensor, penalty: float, rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """The mean score with its interval, and the lower end less the penalty."""
-    values, beyond = forecast.mean_score(rng), (distances - MARGIN).clamp(min=0)
-    return values, values[1] - penalty * beyond.sum() / len(forecast.episodes)
+class Judge(NamedTuple):
+    chain: Chain
+    penalty: float  # for each deviation that a step lies outside the scored region
+    widening: float
+    seed: int
+
+    def estimate(self, forecast: Forecast) -> Tensor:
+        """The mean score, and the ends of its interval."""
+        return forecast.mean_score(np.random.default_rng(self.seed), self.widening)
+
+    def merit(self, forecast: Forecast, distances: Tensor) -> Tensor:
+        beyond = (distances - MARGIN).clamp(min=0).sum() / len(forecast.episodes)
+        return self.estimate(forecast)[1] - self.penalty * beyond

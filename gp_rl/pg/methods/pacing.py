@@ -11,6 +11,8 @@ CATCH_UP = 2.0  # times the first rate at most, so that savings are not all spen
 ORDINARY_DOUBT, NO_DOUBT = 0.02, 0.003
 MOST_URGENCY = 2.0
 ALARM_URGENCY = 1.5
+SEARCH_LEAD = 1.1  # times the even rate, so that the policy has time for the last scores
+SEARCH_GROUP = 4
 AUDIT_RATE = 0.1  # a model that is sure may still be wrong, and only a payment can show it
 
 
@@ -21,6 +23,9 @@ class Allowance(NamedTuple):
     auto: bool = False  # the method may pay for fewer
     budget_left: float = math.inf
     iterations_left: float = math.inf
+    progress: float = 0.0  # the share that is gone of both the budget and the iterations
+    in_rounds: bool = False
+    asked: bool = False  # the requests were made before a stop, so the choice will not be used
 
     @property
     def even_rate(self) -> float:
@@ -31,7 +36,10 @@ class Allowance(NamedTuple):
     def rate_after(self, count: int) -> float:
         """The payments an iteration that can be expected once `count` more are made."""
         left = self.budget_left - count
-        return min(self._replace(budget_left=left).even_rate if self.auto else self.most, left)
+        return min(
+            self._replace(budget_left=left).even_rate if self.auto or self.in_rounds else self.most,
+            left,
+        )
 
 
 class Pacer:
@@ -55,5 +63,17 @@ class Pacer:
         # An alarm pays at once, and later iterations make up for it.
         count = math.ceil(self.owed) if alarmed else int(self.owed + 1e-9)
         count = max(min(count, allowance.most), 0)
+        self.owed = min(self.owed - count, 1.0)
+        return count
+
+    def next_search(self, allowance: Allowance, doubt: float, alarmed: bool) -> int:
+        """Evenly, since each score may lead to a better episode. A search has its cost, so it is
+        made for a few at a time."""
+        rate = min(allowance.even_rate * SEARCH_LEAD, HIGHEST_RATE)
+        self.owed += rate if alarmed or doubt > NO_DOUBT else min(rate, AUDIT_RATE)
+        last = min(allowance.iterations_left - 1, allowance.budget_left - self.owed) <= 0
+        if self.owed + 1e-9 < min(2 * rate, SEARCH_GROUP) and not last:
+            return 0
+        count = max(min(int(self.owed + 1e-9), allowance.most), 0)
         self.owed = min(self.owed - count, 1.0)
         return count

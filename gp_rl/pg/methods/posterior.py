@@ -1,6 +1,7 @@
 """`posterior`: the mean of a GP on every payment so far is the reward of all episodes."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.errors import look_up
+from gp_rl.gp.episode.terms.level_two import ENOUGH
 from gp_rl.gp.episode.unit import Unit, rounded
 from gp_rl.pg.agent.advantages import (
     Critic,
@@ -18,14 +20,15 @@ from gp_rl.pg.agent.advantages import (
 )
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
+from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.config import Learning
 from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
-from gp_rl.pg.methods.best_policy import Champion, TrackRecord, estimates
+from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
+from gp_rl.pg.methods.explorer import Explorer, all_alike
 from gp_rl.pg.methods.pacing import Allowance, Pacer
 from gp_rl.quadrature import SELECTORS, Rule
 from gp_rl.reward_model.choice import pick, uncertainty
 from gp_rl.reward_model.combined import CombinedForecast
-from gp_rl.reward_model.forecast import Forecast
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.reward_model.recipe import Recipe
 from gp_rl.reward_model.scored_region import OUTSIDE_SHARE, outside_share
@@ -37,7 +40,11 @@ from gp_rl.settings import function_of
 # A step outside the scored region loses PENALTY deviations of the reward for each deviation of
 # its distance. The first FREE_DISTANCE are free, for each payment an iteration that is to come.
 FREE_DISTANCE, PENALTY = 5.0, 8.0
-WHOLE_SHARE = 0.3  # of the scores' variance; once the term `whole` has this much, γ is 1
+OPTIMISED = 2.0  # a long search finds the model's errors, so intervals are this much wider there
+TRUST = 0.5  # deviations of the scores; a policy whose return is less sure waits for more
+WHOLE_TERMS = ("whole", "occupancy", "trace")
+SEARCH_SHARE = 0.5  # of the scores' variance; with more in those terms, a search pays
+WHOLE_SHARE = 0.3  # of the scores' variance; once those terms have this much, γ is 1
 WHOLE_LAMBDA = 0.6  # how far λ then moves towards 1: the critic cannot see an episode's past
 WHOLE_SMOOTHING = 0.15  # the share moves by this much an iteration, so that the critic can follow
 STEADY_UNIT = 1e-2, 1e6  # the critic's unit is renewed if the scores' changes by more than this
@@ -46,17 +53,18 @@ STEADY_UNIT = 1e-2, 1e6  # the critic's unit is renewed if the scores' changes b
 class PosteriorReward(Estimator):
     paces_itself = takes_scores = remembers = True
     critic_clocks = 1
-    default_selector = "variance"
+    default_selector = "search"
     reward_model: RewardModel
     STORED = ("horizon", "whole_share", "scored", "unit")
 
     def __init__(self, context: Context) -> None:
         self.context, self.selector = context, str(context.surrogate.selector)
-        look_up("selector", self.selector, {"variance": None, **SELECTORS})
+        look_up("selector", self.selector, {"search": None, "variance": None, **SELECTORS})
         settings = asdict(context.plan) | asdict(context.surrogate)
         self.recipe = Recipe(context.spaces, context.code, settings, context.device)
         self.reward_model = RewardModel(self.recipe)
         self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
+        self.explorer = Explorer(context, self.reward_model)
         self.horizon = 0  # the longest episode that was cut short
         self.whole_share = 0.0
         self.scored = False  # whether any payment was one score
@@ -64,7 +72,8 @@ class PosteriorReward(Estimator):
         self.pending: list[Tensor] = []  # episodes that are still being scored
 
     def _stored_parts(self) -> dict[str, Any]:
-        return {"pacer": self.pacer, "record": self.record, "best": self.champion}
+        parts = self.pacer, self.record, self.champion, self.explorer
+        return dict(zip(("pacer", "record", "best", "explorer"), parts, strict=True))
 
     def state(self) -> dict[str, Any]:
         def fields(part: Any) -> dict[str, Any]:
@@ -78,22 +87,28 @@ class PosteriorReward(Estimator):
             vars(part).update({name: own[name] for name in part.STORED})
         same = self.reward_model.restore(checkpoint["reward_model"], ledger)
         if champion.episodes:
-            champion.forecast = self.reward_model.chain.forecast(champion.episodes)
+            champion.forecast_anew(self.reward_model.chain)
             if self.informed and not same:
                 self._judge_best_again(0)
 
     def catch_up(self, batch: Batch, ledger: Ledger, iteration: int, seed: int) -> None:
         first = not hasattr(self.recipe, "origin")
         if first:
-            self.recipe.origin = self.context.policy.scaler.mean.clone()
+            origin, limit = self.context.policy.scaler.mean.clone(), self.context.sandbox.time_limit
+            self.recipe.settle(origin, batch.lengths.tolist(), limit)
+        self._ledger = ledger
         self.episodes = list(map(self.recipe.steps, batch.source or ()))
         if first:
             self.reward_model.begin(self.episodes, seed)
+            self.explorer.repeatable = all_alike(list(batch.states[batch.times == 0]))
         with ledger.unchanging():
-            pending = (i for i in ledger.ids(OPEN) if i not in ledger.ids(OPEN, iteration))
+            present = set(ledger.ids(OPEN, iteration))
+            pending = (name for name in ledger.ids(OPEN) if name not in present)
             self.pending = [self.recipe.steps(ledger.episode(name)) for name in pending]
             news = self.reward_model.news(ledger, iteration)
         self._take_in(*news, self.episodes, seed)
+        if first and self.informed:  # by inherited scores
+            self.whole_share = _whole_share(self.reward_model.chain.term_shares())
 
     def reconsider(self, ledger: Ledger, seed: int) -> dict[str, Any]:
         """Take news in between iterations. Returns the log's entries that it changes."""
@@ -101,21 +116,23 @@ class PosteriorReward(Estimator):
         self._take_in(*news, self.reward_model.reference, seed)
         if not self.informed:
             return self.champion.report(informed=False)
-        doubt = uncertainty(self._judge_best_again(seed))[2]
+        self._judge_best_again(seed)
+        doubt = uncertainty(self.reward_model.chain.forecast(self.reward_model.reference))[2]
         return self.champion.report() | {"doubt": doubt}
 
-    def _judge_best_again(self, seed: int) -> Forecast:
+    def _judge_best_again(self, seed: int) -> None:
         chain = self.reward_model.chain
-        forecast = self.champion.forecast = chain.forecast(self.champion.episodes)
-        penalty = self._penalty(forecast.step_rewards())
-        self.champion.judge_again(chain, penalty, np.random.default_rng(seed))
-        return forecast
+        self.champion.forecast_anew(chain)
+        forecast = self.champion.forecasts[0]
+        self.champion.judge_again(self._new_judge(self._penalty(forecast.step_rewards()), seed))
 
     def _take_in(
         self, results: list[Scored], late: list[Tensor], anew: bool, batch: list[Tensor], seed: int
     ) -> None:
         model = self.reward_model
-        if results and self.informed and not anew:
+        if anew:
+            self.record.errors = []  # they may be of scores that were wrong
+        elif results and self.informed:
             self.record.check(model.chain.forecast(late), range(len(late)), results, seed)
         model.learn(results, late, anew, batch, seed)
         self.scored |= self.informed and model.chain.gives_scores
@@ -135,27 +152,66 @@ class PosteriorReward(Estimator):
             count = self.pacer.first(allowance)
         elif allowance.auto:
             doubt = self.doubt if forecast.unit.varied else 1.0
-            count = self.pacer.next(allowance, doubt, surprised or stray is not None)
+            pace = self.pacer.next_search if self._searches else self.pacer.next
+            count = pace(allowance, doubt, surprised or stray is not None)
         self.free_distance = FREE_DISTANCE * allowance.rate_after(count)
 
-        picks, acquisition = [], self.context.code["acquisition"]
-        if count:
-            rule = self.selector if acquisition is None else function_of("acquisition", acquisition)
-            if rule == "variance" and self.context.surrogate.gradient_aware:
-                targets = self._gradient_root(batch, seed)
-            coming = chain.forecast(self.pending) if self.pending else None
-            # A pending episode outside the region will tell as much as the stray one would.
-            if (
-                coming
-                and stray is not None
-                and outside_share(chain.distance(self.pending)) > OUTSIDE_SHARE
-            ):
-                stray = None
-            picks = pick(forecast, targets, count, rule, seed, stray, coming)
+        self._allowance, self.found, picks = allowance, [], list[int]()
+        searched = self.explorer.share(count) if self._searches else 0
+        if count > searched:
+            picks = self._informative(batch, targets, count - searched, stray, seed)
+        if searched and not allowance.asked:
+            known = self.pending, self._ledger, allowance
+            picks, self.found = [], self.explorer.search(batch, searched, picks, *known, seed)
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=unknown.device)
         return Rule(
             indices, unknown.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt())
         )
+
+    @property
+    def _may_search(self) -> bool:
+        """Until the first results come, they are taken to be scores."""
+        context = self.context
+        own_choice = context.code["acquisition"] is not None or context.surrogate.gradient_aware
+        scored = self.scored or not self.informed
+        return self.selector == "search" and self.recipe.short and scored and not own_choice
+
+    @property
+    def _searches(self) -> bool:
+        """Not for a controller whose score is a plain sum, mean or verdict on the last state. A
+        few typical episodes teach that, and the best ones are merely the lucky ones."""
+        tangled = self.whole_share > SEARCH_SHARE and len(self.reward_model.taken) >= ENOUGH
+        return self._may_search and (self.explorer.repeatable or tangled or not self.informed)
+
+    def _informative(
+        self, batch: Batch, targets: Tensor, count: int, stray: int | None, seed: int
+    ) -> list[int]:
+        """Those of the batch that tell most about it."""
+        chain, acquisition = self.reward_model.chain, self.context.code["acquisition"]
+        selector = self.selector
+        if selector == "search":
+            # A controller's model needs typical episodes, and variance seeks the odd ones.
+            typical = self._may_search and not self._searches
+            selector = "random" if typical else "variance"
+        rule = selector if acquisition is None else function_of("acquisition", acquisition)
+        if rule == "variance" and self.context.surrogate.gradient_aware:
+            targets = self._gradient_root(batch, seed)
+        coming = chain.forecast(self.pending) if self.pending else None
+        # A pending episode outside the region will tell as much as the stray one would.
+        if (
+            coming
+            and stray is not None
+            and outside_share(chain.distance(self.pending)) > OUTSIDE_SHARE
+        ):
+            stray = None
+        picks = pick(self.forecast, targets, count, rule, seed, stray, coming)
+        if self.selector == "search" and stray is not None and stray not in picks:
+            picks[0] = stray
+        return picks
+
+    def after_update(self, agent: Agent, ledger: Ledger) -> None:
+        if self._searches and self.informed:
+            self.explorer.steer(agent, ledger, self._own_score, self._allowance.progress)
 
     def _gradient_root(self, batch: Batch, seed: int) -> Tensor:
         """(J, k): how the sketched gradient varies between the belief's draws."""
@@ -177,14 +233,17 @@ class PosteriorReward(Estimator):
 
     def learn(
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
-    ) -> tuple[Objective, dict[str, Any]]:
+    ) -> tuple[Objective | None, dict[str, Any]]:
         model, episodes = self.reward_model, self.episodes
         self.recipe.check(paid.scored)
+        chosen = [*map(self.recipe.steps, paid.found), *(episodes[i] for i in paid.indices)]
         if self.informed:
-            self.record.check(self.forecast, paid.indices, paid.scored, self._seed)
+            before = model.chain.forecast(chosen) if paid.found else self.forecast
+            wider = OPTIMISED if paid.found and self._allowance.in_rounds else 1.0
+            rows = paid.indices or range(len(chosen))
+            self.record.check(before, rows, paid.scored, self._seed, wider)
         metrics = {"doubt": self.doubt, **self.record.report()}
         if paid.scored:
-            chosen = [episodes[index] for index in paid.indices]
             model.learn(paid.scored, chosen, False, episodes, int(rng.integers(2**31)))
             self.forecast = model.chain.forecast(episodes, self.forecast)
             self.distances = model.chain.distance(episodes)
@@ -193,13 +252,44 @@ class PosteriorReward(Estimator):
             metrics["components"] = self.forecast.component_means()
         rewards = self.forecast.step_rewards()
         penalty = self._penalty(rewards)
-        metrics |= self.champion.challenge(model.chain, self.forecast, self.distances, penalty, rng)
+        metrics |= self._judge(penalty)
         metrics["parts"] = shares = model.chain.term_shares()
-        self.whole_share += WHOLE_SMOOTHING * (shares["whole"] - self.whole_share)
+        self.whole_share += WHOLE_SMOOTHING * (_whole_share(shares) - self.whole_share)
         metrics["unscored_ground"] = outside_share(self.distances)
 
+        if not (paid.scored or self._is_trusted()):
+            return None, metrics
         rewards = rewards - penalty * (self.distances - self.free_distance).clamp(min=0)
-        return self.objective(batch, rewards * self._unit_factor(model.chain.unit), critic), metrics
+        objective = self.objective(batch, rewards * self._unit_factor(model.chain.unit), critic)
+        if self._searches:
+            weight = self.explorer.entropy_weight(batch, self._allowance.progress)
+            objective = replace(objective, entropy=weight)
+        return objective, metrics
+
+    def _judge(self, penalty: float) -> dict[str, Any]:
+        """All policies are compared on the same starts. Long episodes are dear to roll out, so
+        there the batch stands for the noiseless policy until it has won."""
+        judge, explorer = self._new_judge(penalty, self._seed), self.explorer
+        forecast, distances = self.forecast, self.distances
+        if self.recipe.short:
+            forecast = judge.chain.forecast(episodes := explorer.noiseless(0))
+            distances, self._own_score = judge.chain.distance(episodes), float(forecast.mean[0])
+            explorer.repeatable = all_alike(episodes)
+        fresh = partial(explorer.noiseless, self.context.sandbox.iteration)
+        self.champion.challenge(judge, forecast, distances, fresh)
+        own = self.forecast.in_user_unit(judge.estimate(self.forecast))
+        return self.champion.report() | estimates("estimated", own if self.forecast.whole else None)
+
+    def _new_judge(self, penalty: float, seed: int) -> Judge:
+        widening = self.record.widening * (OPTIMISED if self._searches else 1)
+        return Judge(self.reward_model.chain, penalty, widening, seed)
+
+    def _is_trusted(self) -> bool:
+        """Whether the policy may move on without a new score."""
+        allowance = self._allowance
+        waits = allowance.in_rounds or (self._searches and not allowance.budget_left)
+        unsure = self.record.widening * self.forecast.draws.mean(0).std()
+        return not (waits and self.forecast.unit.varied and unsure > TRUST)
 
     def _penalty(self, rewards: Tensor) -> float:
         """For a step that lies one deviation outside the scored region."""
@@ -232,7 +322,7 @@ class PosteriorReward(Estimator):
         return plain_objective(batch, *values, everyone, config, inputs)
 
     def _less_discounted(self) -> Learning:
-        """Discounting the increments of the term `whole` would change which episode is best.
+        """Discounting the increments of a whole-episode term would change which episode is best.
 
         For the other terms it only prefers sooner to later, and makes learning much faster.
         """
@@ -242,3 +332,7 @@ class PosteriorReward(Estimator):
             gamma=1 - (1 - config.gamma) * (1 - degree),
             gae_lambda=1 - (1 - config.gae_lambda) * (1 - WHOLE_LAMBDA * degree),
         )
+
+
+def _whole_share(shares: dict[str, float]) -> float:
+    return sum(shares.get(name, 0) for name in WHOLE_TERMS)

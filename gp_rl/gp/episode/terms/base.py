@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ Online = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Reference(Steps):
-    """The episodes that features are made to suit, with the model's kernel, rank and seed."""
+    """The episodes that features are made to suit, with the model's kernel, rank and seed. The
+    first `scored` of them have scores."""
 
     def __init__(
         self,
@@ -29,9 +31,10 @@ class Reference(Steps):
         kernel: Kernel,
         rank: int,
         seed: int,
+        scored: int = 0,
     ) -> None:
         super().__init__(episodes, columns, origin)
-        self.kernel, self.rank, self.seed = kernel, rank, seed
+        self.kernel, self.rank, self.seed, self.scored = kernel, rank, seed, scored
 
     @cached_property
     def sample(self) -> Tensor:
@@ -55,7 +58,7 @@ class Term(ABC):
 
     Attributes:
         name: its key under `parts` in the log; by default the class's, in lower case.
-        prior: the prior median of log(its share in the scores' variance).
+        prior: the prior median of log(its share in the scores' variance). `fit` may change it.
 
     Example:
         >>> class Jerk(gp_rl.Term):
@@ -66,11 +69,16 @@ class Term(ABC):
     """
 
     prior = -3.0
+    module: Any = None  # a torch module with the parameters that `fit` learns; a run stores them
     damped = False  # whether its credit is noisy, and so is used only as far as the term matters
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    def fit(self, scored: Steps, scores: Tensor, updates: int, seed: int) -> None:  # noqa: B027
+        """Improve `module` by about that many steps, on `scores` (N,) of order one. `prepare`
+        follows."""
 
     def prepare(self, reference: Reference) -> None:  # noqa: B027
         """Suit the features to these episodes. Called on a copy, each time the history has grown

@@ -1,0 +1,92 @@
+"""Episodes that could be paid for: the policy's under other noise, and replays of edited ones."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from gp_rl.envs.rollout import TimedAct
+from gp_rl.envs.spaces import ContinuousActions
+from gp_rl.episodes import Episodes
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.methods.edits import plan_of, smooth_noise
+from gp_rl.pg.methods.sandbox import Sandbox
+from gp_rl.reward_model.model import RewardModel
+
+NOISES, TEMPERATURES = (0.3, 1.6), (0.6, 2.0)  # as multiples of the policy's
+
+
+class Candidate(NamedTuple):
+    group: Episodes
+    row: int
+    start: int  # the seed of its reset
+    plan: np.ndarray
+
+
+def identity(steps: Tensor) -> bytes:
+    return steps.numpy(force=True).tobytes()
+
+
+class Candidates:
+    """None is the same as another, or as one of those `known`."""
+
+    def __init__(
+        self, model: RewardModel, actor: Actor, sandbox: Sandbox, known: set[bytes]
+    ) -> None:
+        self._model, self._actor, self._sandbox, self._known = model, actor, sandbox, set(known)
+        self.all: list[Candidate] = []
+        self.means, self.draws = np.zeros(0), np.zeros((0, 1))  # (n,) and (n, k), of their scores
+
+    def explore(self, count: int, noise: float, steps: int, rng: np.random.Generator) -> None:
+        """The first has no noise. That of the others is correlated over about `steps`."""
+        actor, kind = self._actor, self._actor.actions
+        continuous = isinstance(kind, ContinuousActions)
+        low, high = np.log(NOISES if continuous else TEMPERATURES)
+        sizes = np.exp(rng.uniform(low, high, count))
+        sizes[0] = 0
+        noises = np.array(
+            [noise * s * smooth_noise(steps, kind.size, rng) for s in sizes if continuous]
+        )
+
+        def act(observations: Any, rows: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
+            outputs = actor.outputs(observations)
+            if continuous:
+                samples = actor.draw(outputs, None) + noises[rows, time % steps]
+            else:
+                samples = actor.draw(outputs / np.maximum(sizes[rows, None], 1e-9), rng)
+            return samples, kind.decode(samples)
+
+        starts = rng.integers(2**31, size=count).tolist()
+        self.add(self._sandbox.roll_out(act, starts), starts)
+
+    def replay(self, plans: list[np.ndarray], starts: list[int]) -> Episodes:
+        return self._sandbox.roll_out(self._following(plans), starts)
+
+    def _following(self, plans: list[np.ndarray]) -> TimedAct:
+        """Where an episode outlasts its plan, the policy takes over."""
+        lengths = np.array(list(map(len, plans)))
+        table = np.zeros((len(plans), lengths.max() + 1, plans[0].shape[1]), plans[0].dtype)
+        for row, plan in zip(table, plans, strict=True):
+            row[: len(plan)] = plan
+
+        def act(observations: Any, rows: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
+            samples = table[rows, min(time, table.shape[1] - 1)]
+            if (ended := lengths[rows] <= time).any():
+                samples = np.where(ended[:, None], self._actor(observations, None)[0], samples)
+            return samples, self._actor.actions.decode(samples)
+
+        return act
+
+    def add(self, group: Episodes, starts: list[int]) -> None:
+        plans = np.split(plan_of(group.actions, self._actor.actions), group.lengths.cumsum()[:-1])
+        new = []
+        for row, steps in enumerate(self._model.recipe.all_steps(group)):
+            if (key := identity(steps)) not in self._known:
+                self._known.add(key)
+                self.all.append(Candidate(group, row, starts[row], plans[row]))
+                new.append(steps)
+        if new and self._model.taken:
+            forecast = self._model.chain.forecast(new)
+            draws = forecast.draws.numpy(force=True)
+            self.means = np.concatenate([self.means, forecast.mean.numpy(force=True)])
+            self.draws = np.concatenate([self.draws.reshape(-1, draws.shape[1]), draws])

@@ -1,0 +1,103 @@
+"""What `posterior` rolls out beside the batch, and how it steers the policy during a search."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gp_rl.pg.agent.acting import Actor
+from gp_rl.pg.agent.batch import Batch
+from gp_rl.pg.agent.policy import Gaussian
+from gp_rl.pg.agent.update import Agent
+from gp_rl.pg.methods.base import Context
+from gp_rl.pg.methods.edits import plan_of
+from gp_rl.pg.methods.pacing import Allowance
+from gp_rl.pg.methods.search import Found, Search, best_paid
+from gp_rl.reward_model.model import RewardModel
+from gp_rl.rewards.ledger import Ledger
+from gp_rl.seeds import Stream, derive_seeds
+
+NOISE_FALL = 1.5  # in the log of the actions' noise, over the run
+ENTROPY_FLOORS = 0.8, 0.15  # shares of the highest entropy, at the start and at the end
+ENTROPY_GAIN = 3.0
+CHECK_EVERY, CHECK_ROUND = 5, 8  # in such iterations and rounds, the noiseless policy is paid for
+
+
+def all_alike(tensors: list[Tensor]) -> bool:
+    """But for rounding, which differs between the rows of one matrix product."""
+    first = tensors[0]
+    return all(
+        other.shape == first.shape and other.allclose(first, 1e-4, 1e-5) for other in tensors
+    )
+
+
+class Explorer:
+    STORED = ("repeatable",)
+
+    def __init__(self, context: Context, model: RewardModel) -> None:
+        self._context, self._model = context, model
+        self.repeatable = False  # whether the noiseless policy always gives one episode
+
+    def share(self, count: int) -> int:
+        """Of the payments, for the search. Where luck counts, the best episodes are the lucky ones,
+        and the policy needs the others too."""
+        if self.repeatable:
+            return count
+        return (count + self._context.sandbox.iteration % 2) // 2 if self._model.taken else 0
+
+    def search(
+        self,
+        batch: Batch,
+        count: int,
+        picks: list[int],
+        pending: list[Tensor],
+        ledger: Ledger,
+        allowance: Allowance,
+        seed: int,
+    ) -> list[Found]:
+        """The batch's `picks`, and up to `count` episodes from outside it."""
+        context, model, iteration = self._context, self._model, self._context.sandbox.iteration
+        assert batch.source is not None
+        starts = derive_seeds(context.plan.seed, Stream.RESETS, iteration, len(batch))
+        picked = [Found(batch.source[index], starts[index]) for index in sorted(picks)]
+        asked = [*pending, *(model.recipe.steps(one.episode) for one in picked)]
+        noise, actor = math.exp(self._log_noise(allowance.progress)), Actor(context.policy)
+        search = Search(
+            model, ledger, actor, context.sandbox, asked, noise, allowance.progress, seed
+        )
+        check = count >= min(CHECK_ROUND, allowance.budget_left) or iteration % CHECK_EVERY == 0
+        width = max(2 * context.plan.episodes, 8 * count)
+        return picked + search.find(count, width, int(batch.lengths.max()), check)
+
+    def noiseless(self, iteration: int) -> list[Tensor]:
+        """Episodes of the policy as users run it, from starts that belong to `iteration`."""
+        plan, recipe, actor = self._context.plan, self._model.recipe, Actor(self._context.policy)
+        count = max(plan.episodes // (4 if recipe.short else 8), 8)
+        starts = derive_seeds(plan.seed, Stream.JUDGE, iteration, count)
+        episodes = self._context.sandbox.roll_out(lambda seen, *_: actor(seen, None), starts)
+        return recipe.all_steps(episodes)
+
+    def _log_noise(self, progress: float) -> float:
+        return self._context.learning.log_std - NOISE_FALL * progress
+
+    def entropy_weight(self, batch: Batch, progress: float) -> float:
+        """Pushes discrete actions back above their floor."""
+        policy = self._context.policy
+        if isinstance(policy.distribution, Gaussian):
+            return 0.0
+        entropy = float(policy.distribution.entropy(policy.network(batch.states)).mean())
+        highest = max(float(np.log(policy.distribution.counts).sum()), 1e-9)
+        floor = float(np.interp(progress, [0, 1], ENTROPY_FLOORS))
+        return ENTROPY_GAIN * max(floor - entropy / highest, 0)
+
+    def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
+        """After an update. A policy with one episode, worth `own_score`, can copy a better one."""
+        policy = agent.policy
+        if self.repeatable and self._model.chain.fitted().max() > own_score:
+            episode = best_paid(self._model, ledger, 1)[0].episode
+            plan = torch.as_tensor(plan_of(episode.actions, policy.actions), device=policy.device)
+            states = policy.scaler(policy.flatten(episode.observations))[:-1]
+            agent.imitate(states, plan.float() if plan.is_floating_point() else plan)
+        if self._context.plan.budget and isinstance(policy.distribution, Gaussian):
+            policy.distribution.log_std.fill_(self._log_noise(progress))

@@ -1,0 +1,33 @@
+"""Roll-outs beside an iteration's batch, for a method that tries episodes out."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gp_rl.envs.rollout import TimedAct, roll_out_timed
+from gp_rl.envs.simulators import Simulator
+from gp_rl.episodes import Episodes, episode_id
+from gp_rl.pg.config import Plan
+
+
+class Sandbox:
+    """Episodes are numbered on from the batch's. `own_rewards` are for the loop, which pays."""
+
+    def __init__(self, simulator: Callable[[], Simulator], plan: Plan) -> None:
+        self._simulator, self._plan = simulator, plan
+        self.begin(0, None)
+
+    def begin(self, iteration: int, time_limit: int | None) -> None:
+        """`time_limit` is the environment's own."""
+        self.time_limit = min(filter(None, (self._plan.horizon, time_limit)), default=None)
+        self.iteration, self.steps = iteration, 0
+        self.own_rewards: dict[str, np.ndarray] = {}
+
+    def roll_out(self, act: TimedAct, starts: Sequence[int]) -> Episodes:
+        """One episode for each seed of the environment's reset."""
+        plan, first = self._plan, self._plan.episodes + len(self.own_rewards)
+        ids = [episode_id(plan.seed, self.iteration, first + k) for k in range(len(starts))]
+        episodes, rewards = roll_out_timed(self._simulator(), act, ids, starts, plan.horizon)
+        self.own_rewards |= zip(ids, rewards, strict=True)
+        self.steps += len(episodes.actions)
+        return episodes
