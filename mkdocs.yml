@@ -47,6 +47,7 @@ nav:
       - botorch.md
       - covariance.md
   - Measurements:
+      - designs.md
       - results.md
       - quadrature-results.md
       - reps-results.md

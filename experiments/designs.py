@@ -8,6 +8,7 @@ experiments/results/ already are skipped.
 """
 
 import time
+import warnings
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable
@@ -79,18 +80,25 @@ def row(scores: list[float], started: float, **labels: Any) -> Run:
     return {**labels, "best": round(max(scores), 5), "marks": marks, "seconds": seconds}
 
 
-def ours(task: str, rhythm: str, seed: int) -> list[float]:
-    """The scores that we pay for, in order."""
-    budget, paid = RHYTHMS[rhythm]
-    settings = {"budget": budget, "seed": seed, "device": "cpu"} | ({"paid": paid} if paid else {})
-    ledger = gp_rl.Trainer(TASKS[task].env, TASKS[task].score, **settings).learn(100).ledger
-    return [float(ledger.rewards(name)) for name in ledger.ids(DONE)]
+def ours(task: str, rhythm: str, seed: int, **changes: Any) -> tuple[list[float], Run]:
+    """The scores that we pay for, in order; and the best policy, as estimated and as it is."""
+    (budget, paid), env, score = RHYTHMS[rhythm], TASKS[task].env, TASKS[task].score
+    settings = {"budget": budget, "rounds": paid and budget // paid, "seed": seed, "device": "cpu"}
+    trainer = gp_rl.Trainer(env, score, **settings | changes).learn(100)
+    with warnings.catch_warnings(action="ignore"):
+        _, estimate, low, high = trainer.best
+    policy = trainer.evaluate(100 if "scattered" in task else 1, score, best=True).mean()
+    figures = {"policy": policy, "estimate": estimate, "low": low, "high": high}
+    figures["coverage"] = trainer.metrics[-1]["coverage"]
+    scores = [float(trainer.ledger.rewards(name)) for name in trainer.ledger.ids(DONE)]
+    return scores, {name: round(float(value), 6) for name, value in figures.items()}
 
 
 def run(arm: str, what: dict[str, Any], seed: int) -> Run:
     started, task = time.process_time(), TASKS[what["task"]]
     if what["peer"] == OURS:
-        return row(ours(what["task"], what["rhythm"], seed), started, arm=arm, **what, seed=seed)
+        scores, figures = ours(what["task"], what["rhythm"], seed, **what["settings"])
+        return row(scores, started, arm=arm, **what, seed=seed) | figures
     budget, rounds = RHYTHMS.get(what["rhythm"]) or (what["budget"], None)
     choices, starts = np.random.default_rng(seed).spawn(2)
     peer = PEERS[what["peer"]][0](task, choices, rounds, **what["settings"])
@@ -191,28 +199,43 @@ def print_table(header: str, lines: Iterable[Iterable[Any]]) -> None:
         print("| " + " | ".join(f"{c:.3f}" if isinstance(c, float) else c for c in cells) + " |")
 
 
+def each_seed(runs: list[Run]) -> str:
+    return " ".join(f"{result['best']:.3f}" for result in runs)
+
+
 def print_tables(how: Namespace) -> None:
     known = best_known()
     found = grouped(read("designs") + read("designs-peers"), "rhythm", "task", "peer")
     for rhythm in RHYTHMS:
-        lines, regrets = [], []
+        means, regrets, seeds, policies = [], [], [], []
         for task in TASKS:
             label = task + " (held out)" * TASKS[task].held_out
-            here = {arm: runs for arm in (OURS, *PEERS) if (runs := found.get((rhythm, task, arm)))}
-            for arm, runs in here.items():
-                scores = [result["best"] for result in runs]
-                each, seconds = " ".join(f"{s:.2f}" for s in scores), mean(runs, "seconds")
-                lines.append((label, arm, mean(runs), np.std(scores), each, f"{seconds:.1f}"))
-            if (us := here.pop(OURS, None)) and here:
-                peer = max(here, key=lambda arm, here=here: mean(here[arm]))
-                our, their = regret(us, known), regret(here[peer], known)
-                regrets.append((label, known[task], peer, their, our, our / their))
+            peers = {arm: runs for arm in PEERS if (runs := found.get((rhythm, task, arm)))}
+            name, theirs = max(peers.items(), key=lambda pair: mean(pair[1]))
+            us = found[rhythm, task, OURS]
+            cells = [f"{mean(r):.3f} ± {np.std([x['best'] for x in r]):.3f}" for r in (us, theirs)]
+            ratio = regret(us, known) / regret(theirs, known)
+            regrets.append((label, known[task], *cells, name, ratio))
+            means.append((label, *(mean(peers[arm]) if arm in peers else "" for arm in PEERS)))
+            seeds.append((label, each_seed(us), each_seed(theirs)))
+            held = sum(result["low"] <= result["policy"] <= result["high"] for result in us)
+            figures = f"{held} of {len(us)}", mean(us, "high") - mean(us, "low")
+            times = (f"{mean(runs, 'seconds'):.0f}" for runs in (us, theirs))
+            policies.append(
+                (label, mean(us, "policy"), *figures, f"{mean(us, 'coverage'):.0%}", *times)
+            )
+        overall = ("geometric mean", *[""] * 4, geometric_mean(line[-1] for line in regrets))
         print(f"\n## {rhythm}")
-        print_table("task | arm | best paid score | deviation | each seed | CPU seconds", lines)
-        if regrets:
-            overall = ("geometric mean", *[""] * 4, geometric_mean(line[-1] for line in regrets))
-            header = "task | best known | best peer | its regret | our regret | ratio"
-            print_table(header, [*regrets, overall])
+        print_table(
+            "task | best known | gp_rl | best peer | which | regret, ours over its",
+            [*regrets, overall],
+        )
+        print_table(" | ".join(["task", *PEERS]), means)
+        print_table("task | gp_rl, each seed | the best peer", seeds)
+        header = (
+            "task | best policy | its interval held | width | scores in theirs | seconds | peer's"
+        )
+        print_table(header, policies)
 
 
 def print_tuning(how: Namespace) -> None:

@@ -106,16 +106,7 @@ def train(arm: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
         "env_steps": trainer.metrics[-1]["env_steps"],
         **result,
         "return": np.round(returns, 2).tolist(),
-        **(trust(trainer, returns) if trainer.best else {}),
-    }
-
-
-def trust(trainer: gp_rl.Trainer, true_returns: list[float]) -> dict[str, Any]:
-    """What the run said of itself, beside the truth."""
-    return {
-        "coverage": round(trainer.metrics[-1]["coverage"], 3),
-        "best": np.round(trainer.best, 2).tolist(),
-        "best_true": round(true_returns[trainer.best.iteration - 1], 2),
+        **({"coverage": round(trainer.metrics[-1]["coverage"], 3)} if trainer.best else {}),
     }
 
 

@@ -63,10 +63,9 @@ def print_table(tasks: Tasks) -> None:
     checked = [run for arms in tasks.values() for run in arms.get("posterior", [])]
     if checked:
         coverages = [run["coverage"] for run in checked]
-        held = sum(run["best"][2] <= run["best_true"] <= run["best"][3] for run in checked)
         print(
             f"\nposterior's coverage: mean {np.mean(coverages):.0%}, {min(coverages):.0%} to "
-            f"{max(coverages):.0%}. The best policy's interval held in {held} of {len(checked)}."
+            f"{max(coverages):.0%}."
         )
 
 
