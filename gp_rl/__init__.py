@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gp_rl.episodes import Episode as Episode
+    from gp_rl.episodes import Pair as Pair
     from gp_rl.errors import UserError as UserError
     from gp_rl.gp.botorch_model import EpisodeModel as EpisodeModel
     from gp_rl.gp.episode.level_two import EpisodeKernel as EpisodeKernel
@@ -49,6 +50,7 @@ _HOMES = {
     "ImageFeatures": "kernels",
     "OfflineStudy": "offline.study",
     "OnlineREPS": "reps.learners",
+    "Pair": "episodes",
     "RewardGP": "gp.reward_gp",
     "RewardModel": "reward_model.model",
     "Rule": "quadrature",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,20 @@ Observations: TypeAlias = Any
 # What scoring an episode gives.
 Components = dict[str, np.ndarray | None]  # None where one is missing
 Result = np.ndarray | Components  # an array is a score of shape (), or a reward for each step
+
+# The kinds of result that can be asked for. The last three are verdicts.
+SCORE, PASS, RATING, COMPARISON = "score", "pass", "rating", "comparison"
+VERDICTS = PASS, RATING, COMPARISON
+
+
+class Verdict(NamedTuple):
+    """A result of any kind, as a model takes it. A comparison's `value` is 1 if its episode beat
+    the model's episode number `other`. The kind None marks such an episode."""
+
+    kind: str | None
+    value: float = 0.0
+    rater: str | None = None
+    other: int = -1
 
 
 def map_observations(function: Callable[..., np.ndarray], *batches: Observations) -> Observations:
@@ -56,6 +70,53 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def clip(self, first: int, steps: int | None) -> "Episode":
+        """A stretch of it, as an episode of its own."""
+        stop = len(self) if steps is None else min(first + steps, len(self))
+        if stop - first == len(self):
+            return self
+        observations, ended = take(self.observations, np.arange(first, stop + 1)), stop == len(self)
+        return Episode(
+            f"{self.id}-t{first}", observations, self.actions[first:stop], self.terminated and ended
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two episodes to compare, `first` and `second`. With `steps` they are clips of the `wholes`.
+
+    Example:
+        >>> episodes = [gp_rl.Episode(n, np.zeros((4, 2)), np.ones((3, 1)), False) for n in "ab"]
+        >>> first, second = gp_rl.Pair("a or b", tuple(episodes))
+    """
+
+    id: str
+    wholes: tuple[Episode, Episode]
+    offsets: tuple[int, int] = (0, 0)  # the steps at which the clips begin
+    steps: int | None = None
+
+    @property
+    def first(self) -> Episode:
+        return self.wholes[0].clip(self.offsets[0], self.steps)
+
+    @property
+    def second(self) -> Episode:
+        return self.wholes[1].clip(self.offsets[1], self.steps)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter((self.first, self.second))
+
+    def __len__(self) -> int:
+        """The steps of both."""
+        return len(self.first) + len(self.second)
+
+
+Subject = Episode | Pair  # what a request is about
+
+
+def episodes_in(subject: Subject) -> list[Episode]:
+    return list(subject) if isinstance(subject, Pair) else [subject]
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,6 +97,7 @@ def make_parser() -> Parser:
     tell.add_argument(
         "--correct", action="store_true", help="replace earlier scores; `failed` withdraws one"
     )
+    tell.add_argument("--rater", metavar="NAME", help="who gave them, where no column says")
 
     evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
     evaluate.add_argument("run", metavar="RUN", type=Path)
@@ -168,6 +169,8 @@ def _add_setting(group: Any, entry: Field, show_default: bool = True) -> None:
     if entry.name == "planned_iterations":
         flag, shown = "iterations", ITERATIONS
         options["default"] = ITERATIONS
+    if entry.name == "limits":
+        flag, options["action"], options["metavar"] = "limit", "append", "LIMIT"
     if isinstance(shown, tuple):
         shown = ",".join(map(str, shown))
     text = entry.metadata["help"] + (

@@ -94,9 +94,9 @@ def ask(run: Path, video: bool, out: Path | None) -> None:
     sys.stdout.write(csv_text(rows))
 
 
-def tell(run: Path, sheet: Path, correct: bool) -> None:
+def tell(run: Path, sheet: Path, correct: bool, rater: str | None) -> None:
     with closing(open_ledger(folder := RunFolder(run))) as ledger:
-        news = tell_sheet(ledger, sheet, terms_of(folder, ledger), correct)
+        news = tell_sheet(ledger, sheet, terms_of(folder, ledger), correct, rater)
         waiting = len(ledger.ids(OPEN))
     print(
         f"{len(news)} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting)
@@ -120,7 +120,13 @@ def _summarise(trainer: Trainer) -> None:
             f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
             f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
         )
-        if checks := trainer.predictions:
+        if best.failure_rate:
+            print(f"The scorer is expected to fail on {best.failure_rate:.0%} of its episodes.")
+        if best.within_limits is not None:
+            print(f"An episode of it keeps the limits with a chance of {best.within_limits:.0%}.")
+        if judged := (last := trainer.metrics[-1]).get("judged"):
+            print(f"The model foresaw {last['foreseen']:.0%} of {judged} verdicts.")
+        elif checks := trainer.predictions:
             print(
                 f"{coverage(checks):.0%} of {len(checks)} scores fell in the 90% interval "
                 "predicted before paying."

@@ -12,6 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.moments import unit
+from gp_rl.episodes import COMPARISON
+from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
+
 if TYPE_CHECKING:
     from gp_rl.gp.episode.model import EpisodeGP
     from gp_rl.gp.episode.solver import Posterior
@@ -42,7 +46,7 @@ def slopes(model: EpisodeGP, posterior: Posterior) -> Tensor:
     """(2, c): the log posterior density's gradient in `coordinates`, and its curvature."""
     features, totals, steps = posterior.slopes()
     own = model.variances.slopes(features, model.design.groups)
-    return torch.cat([own, model.likelihood.slopes(posterior, totals, steps)], 1)
+    return torch.cat([own, model.likelihood.slopes(posterior, features, totals, steps)], 1)
 
 
 def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterior, bool]]:
@@ -103,4 +107,33 @@ def average(model: EpisodeGP, steps: int = 400, seed: int = 0) -> Belief:
         if step in drawn_at:
             draws.append(posterior.draw(each, rng))
             noises.append(likelihood.noise_levels()[:, None].expand(-1, each))
-    return Belief(torch.stack(means).mean(0), torch.cat(draws, 1), torch.cat(noises, 1))
+    if likelihood.free_scale:
+        return _in_one_scale(
+            model, torch.stack(means, 1), torch.cat(draws, 1), torch.cat(noises, 1)
+        )
+    size = len(model.design.centre) + (0 if model.links is None else model.links.shape[1])
+    return Belief(
+        torch.stack(means).mean(0)[:size], torch.cat(draws, 1)[:size], torch.cat(noises, 1)
+    )
+
+
+def _in_one_scale(model: EpisodeGP, means: Tensor, draws: Tensor, levels: Tensor) -> Belief:
+    """Verdicts hold just as well if all latent values, bounds and noises are doubled, so the walk
+    drifts in scale. Each draw is divided by its spread over the design's reference episodes."""
+    reference, likelihood = model.design.of_reference, model.likelihood
+    assert isinstance(likelihood, Verdicts)
+    means, draws = means[: reference.shape[1]], draws[: reference.shape[1]]
+
+    def spreads(weights: Tensor) -> Tensor:
+        values = reference[:, :-1] @ weights[:-1]
+        return unit(values.std(0, correction=0), weights.norm(dim=0))
+
+    divisors = spreads(draws)
+    draws = draws / divisors
+    if likelihood.reports == COMPARISON:  # nor do they tell a level
+        draws[-1] = 0
+    # The posterior means give the direction with less noise than the draws' own mean would.
+    direction, rough = (means / spreads(means)).mean(1), draws.mean(1)
+    mean = direction * (spreads(rough) / spreads(direction)) * likelihood.unit.varied
+    mean[-1] = rough[-1]
+    return Belief(mean, draws, likelihood.scaled_levels(levels, divisors))

@@ -1,7 +1,7 @@
 """A budget of scores, spent on a fixed set of episodes."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict
 from numbers import Integral
@@ -14,13 +14,13 @@ from gymnasium import spaces
 from torch import Tensor
 
 from gp_rl.envs.stored_spaces import Spaces
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, Pair, Subject, episodes_in
 from gp_rl.errors import UserError, whole_number
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
-from gp_rl.pg.config import Surrogate
-from gp_rl.quadrature.variance import reduce_variance
+from gp_rl.pg.config import Plan, Surrogate
+from gp_rl.reward_model.choice import pick, pick_pairs, safe_enough
 from gp_rl.reward_model.forecast import INTERVAL, Forecast
 from gp_rl.reward_model.inputs import as_episode, checked_states, space_of
 from gp_rl.reward_model.model import Estimate, RewardModel
@@ -67,7 +67,7 @@ class OfflineStudy:
         data: a Minari data set, or episodes: pairs (observations (T + 1, ...), actions (T, ...)),
             or dicts or objects with those two names. Their own rewards are never read.
         budget: the most scores that are asked for, a repeated request included.
-        kernel, combine, terms, likelihood: as for `Trainer`.
+        kernel, combine, terms, likelihood, feedback, limits: as for `Trainer`.
         out: a ledger file. A study of the same data goes on from what is in it.
 
     Example:
@@ -89,6 +89,8 @@ class OfflineStudy:
         action_space: spaces.Space | None = None,
         terms: Any = None,
         likelihood: Any = None,
+        feedback: str = Plan.feedback,
+        limits: Any = None,
     ) -> None:
         if isinstance(data, str) or not isinstance(data, Iterable):
             raise UserError("give a list of episodes, or a data set from minari.load_dataset")
@@ -110,8 +112,11 @@ class OfflineStudy:
             space_of(first.actions, rows) if action_space is None else action_space,
         )
         code = {"kernel": kernel, "combine": combine, "terms": terms, "likelihood": likelihood}
+        self._plan = Plan(feedback=feedback, limits=limits)
         with seeded(seed):
-            recipe = Recipe(found, UserCode(code), asdict(Surrogate()), torch.device("cpu"))
+            recipe = Recipe(
+                found, UserCode(code), asdict(Surrogate()) | asdict(self._plan), torch.device("cpu")
+            )
         states = checked_states(first, recipe.encoder, recipe.actions)
         recipe.settle(
             torch.from_numpy(states.mean(0)),
@@ -122,6 +127,7 @@ class OfflineStudy:
         self._steps, self._blank = recipe.checked_steps(self.episodes), RewardModel(recipe)
         self.ledger = Ledger.in_memory() if out is None else self._open(Path(out))
         self._fitted: RewardModel | None = None
+        self._fitted_to: Any = None
         self._told: list[str] = []  # since the last round was asked for
 
     def _open(self, path: Path) -> Ledger:
@@ -133,35 +139,39 @@ class OfflineStudy:
             Ledger.in_memory().copy_to(partial_of(path))
             put_in_place(path)
         ledger = Ledger.open(path)
-        for name in ledger.requested():
-            own = name in self._index and to_bytes(self.episodes[self._index[name]])
-            if own != to_bytes(ledger.episode(name)):
-                raise UserError(f"{path} belongs to other data: its episode {name} differs")
+        for origin in dict.fromkeys(map(ledger.origin, ledger.requested())):
+            for episode in episodes_in(ledger.subject(origin)):
+                row = self._index.get(episode.id)
+                if row is None or to_bytes(self.episodes[row]) != to_bytes(episode):
+                    raise UserError(
+                        f"{path} belongs to other data: its episode {episode.id} differs"
+                    )
         return ledger
 
-    def ask(self, count: int | None = None) -> list[Episode]:
-        """The episodes that wait for scores. If none do, up to `count` new ones; by default a
-        few, so that each round can build on the last. None once the budget is spent."""
-        if not self.ledger.ids(OPEN):
+    def ask(self, count: int | None = None) -> list[Any]:
+        """The episodes or `Pair`s that wait. If none do, up to `count` new ones; by default a few,
+        so that each round can build on the last. None once the budget is spent."""
+        if not (ledger := self.ledger).ids(OPEN):
             self._look_for_faults()
-            usual = max(ROUND, int(ROUND_GROWTH * len(self.ledger)))
+            usual = max(ROUND, int(ROUND_GROWTH * len(ledger)))
             wanted = usual if count is None else whole_number("count", count)
-            left = min(self.budget - self.ledger.spent(), len(self.episodes) - len(self.ledger))
-            if (count := min(wanted, left)) > 0:
-                chosen = (self.episodes[index] for index in self._choose(count))
-                self.ledger.request(chosen, self.ledger.last_iteration() + 1)
-        return self.ledger.open_requests()
+            if (count := min(wanted, self.budget - ledger.spent())) > 0:
+                choose = self._choose_pairs if self._plan.feedback == COMPARISON else self._choose
+                ledger.request(choose(count), ledger.last_iteration() + 1, self._plan.asks_for)
+        return ledger.open_requests()
 
     def _look_for_faults(self) -> None:
         told, self._told = self._told, []
-        check_failing_components(self.ledger, self.combiner, told, Scoring.max_failures)
+        check_failing_components(self.ledger, self.combiner, told, Scoring().streak)
         if flat := lack_of_signal(self.ledger, self.combiner):
             warnings.warn(flat, stacklevel=3)
 
-    def tell(self, episode_id: str | int, score: Any, correct: bool = False) -> None:
+    def tell(
+        self, episode_id: str | int, score: Any, correct: bool = False, rater: str | None = None
+    ) -> None:
         """As `Trainer.tell`. An id that is a number may be given as one."""
         name: Any = str(episode_id) if isinstance(episode_id, Integral) else episode_id
-        self.ledger.take(name, score, correct, self.combiner.check)
+        self.ledger.take(name, score, correct, self.combiner.check, rater)
         self._told.append(name)
 
     def score(self, reward: RewardFunction | str, moved: bool = False, **scoring: Any) -> Self:
@@ -186,22 +196,42 @@ class OfflineStudy:
         return self
 
     @torch.no_grad()
-    def _choose(self, count: int) -> list[int]:
-        """Those that most lower the total variance of all episodes' scores."""
-        forecast = self._model().chain.forecast(self._steps)
-        asked = {self._index[name] for name in self.ledger.requested()}
-        free = [index for index in range(len(self.episodes)) if index not in asked]
-        root, noise = forecast.root, forecast.noise.quantile(0.5, dim=1)
-        picks = reduce_variance(root, root[free], noise[free], count)
-        return sorted(free[pick] for pick in picks)
+    def _choose(self, count: int) -> Sequence[Subject]:
+        """Of those likely to work, the ones that most lower the total variance of all scores."""
+        asked = set(self.ledger.requested())
+        free = [index for name, index in self._index.items() if name not in asked]
+        if not (count := min(count, len(free))):
+            return []
+        forecast = (model := self._model()).chain.forecast(self._steps)
+        among = [
+            free[place] for place in safe_enough(model.failures.chances(self._steps)[free], count)
+        ]
+        picks = pick(forecast, forecast.root, count, "variance", self.seed, among=among)
+        return [self.episodes[index] for index in sorted(picks)]
+
+    @torch.no_grad()
+    def _choose_pairs(self, count: int) -> Sequence[Subject]:
+        if len(self.episodes) < 2:
+            raise UserError("a comparison needs at least two episodes")
+        model, done = self._model(), len(self.ledger)
+        forecast = model.chain.forecast(self._steps) if model.taken else None
+        pairs = pick_pairs(
+            forecast, len(self._steps), count, np.random.default_rng([self.seed, done])
+        )
+        return [
+            Pair(f"pair-{number}", (self.episodes[first], self.episodes[second]))
+            for number, (first, second) in enumerate(pairs, done + 1)
+        ]
 
     @torch.no_grad()
     def _model(self) -> RewardModel:
         """Fitted from the start to what the ledger holds, so that stopping changes nothing."""
-        if not self._fitted or self._fitted.taken != self.ledger.revisions():
+        standing = self.ledger.revisions(), self.ledger.outcomes()
+        if not self._fitted or self._fitted_to != standing:
             order = np.random.default_rng(self.seed).permutation(len(self._steps))
             reference = [self._steps[index] for index in order[:REFERENCE_EPISODES]]
             self._fitted = self._blank.fitted(self.ledger, reference, self.seed)
+            self._fitted_to = standing
         return self._fitted
 
     @property
@@ -221,7 +251,8 @@ class OfflineStudy:
         for group in in_groups(self._steps, GROUP_STEPS * self._steps[0].shape[1]) if steps else ():
             totals = scores.mean[len(rewards) :][: len(group)]
             rewards += _step_estimates(model.chain.forecast(group), totals)
-        paid = np.array([name in model.taken for name in ids])
+        subjects = (self.ledger.subject(self.ledger.origin(name)) for name in model.taken)
+        paid = np.isin(ids, [episode.id for one in subjects for episode in episodes_in(one)])
         return Prediction(ids, paid, scores, rewards if steps else None)
 
     def close(self) -> None:
@@ -231,7 +262,7 @@ class OfflineStudy:
 def _step_estimates(forecast: Forecast, totals: np.ndarray) -> list[Estimate]:
     standard = torch.from_numpy(totals - forecast.unit.centre) / forecast.unit.scale
     mean = forecast.adding_up(forecast.step_rewards()[:, None], standard[:, None])
-    drawn = forecast.likelihood.expected(forecast.draws)
+    drawn = forecast.expect(forecast.draws)
     draws: Tensor = forecast.adding_up(torch.cat(list(forecast.step_draws()), 1), drawn)
     table = np.vstack([mean.numpy().T, np.quantile(draws.numpy(), INTERVAL, axis=1)])
     return [Estimate(*part) for part in np.split(table, forecast.lengths.cumsum(0)[:-1], 1)]

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gp_rl.episodes import Episodes
+from gp_rl.episodes import Episodes, Subject
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.methods.matches import Match
 from gp_rl.pg.methods.search import Found
 from gp_rl.pg.setup import Learner, Setup
 from gp_rl.quadrature import Rule
@@ -41,11 +42,18 @@ class Proposal:
     found_rewards: Sequence[np.ndarray] = ()  # as `own_rewards`
     extra_steps: int = 0  # that it took to find them
     time_limit: int | None = None  # the environment's, so that asking again needs none
+    matches: Sequence[Match] = ()  # pairs of the `found`, which are then all that is asked for
 
     @property
     def ids(self) -> list[str]:
         chosen = [self.episodes.ids[index] for index in self.rule.indices.tolist()]
-        return chosen + [one.episode.id for one in self.found]
+        return [m.id for m in self.matches] or chosen + [one.episode.id for one in self.found]
+
+    def subjects(self) -> list[Subject]:
+        if self.matches:
+            return [match.pair(list(self.found)) for match in self.matches]
+        chosen: list[Subject] = [self.episodes[index] for index in self.rule.indices.tolist()]
+        return chosen + [one.episode for one in self.found]
 
 
 def checkpoint_of(setup: Setup, learner: Learner, best: Policy, goals: int) -> dict[str, Any]:
@@ -154,7 +162,9 @@ class Store:
                     Found(from_bytes(name, archive.tobytes()), start)
                     for name, archive, start in tree.get("found", [])
                 ]
-                found = Proposal(**tree | {"episodes": episodes, "rule": rule, "found": others})
+                matches = [Match(*match) for match in tree.get("matches", [])]
+                tree |= {"episodes": episodes, "rule": rule, "found": others, "matches": matches}
+                found = Proposal(**tree)
         if self.ledger.last_iteration() >= iteration + bool(found):
             raise UserError(f"{self.folder.path} is damaged: its ledger is ahead of the rest")
         return found

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from gp_rl.episodes import SCORE, VERDICTS
 from gp_rl.errors import UserError, look_up, whole_number
 from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.limits import FORMS, checked_limits
 from gp_rl.settings import (
     COUNT,
     FRACTION,
@@ -38,7 +40,7 @@ def _check_paid(name: str, value: Any) -> int | str | None:
 
 
 def _check_feedback(name: str, value: Any) -> str:
-    return look_up(name, value, {"step": "step", "episode": "episode"})
+    return look_up(name, value, {kind: kind for kind in ("step", "episode", *VERDICTS)})
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,26 @@ class Plan(Checked):
     budget: int | None = setting(None, OPTIONAL, "the most episodes paid for in the whole run")
     rounds: int | None = setting(None, OPTIONAL, "spend the budget in this many equal rounds")
     feedback: str = setting(
-        "step", Kind(str, _check_feedback), "step, or episode to show only the rewards' sum"
+        "step",
+        Kind(str, _check_feedback),
+        "step; episode, to show only the rewards' sum; or pass, rating or comparison",
+    )
+    clip_steps: int | None = setting(None, OPTIONAL, "compare clips of this many steps")
+    instructions: str | None = setting(None, OPTIONAL_NAME, "what the rating page tells raters")
+    limits: Any = setting(
+        None,
+        Kind(str, checked_limits),
+        f"keep a component's total in bounds: {FORMS}; may be repeated",
     )
     planned_iterations: int | None = setting(None, OPTIONAL, "iterations to run")
     horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
     seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
     device: str = setting("auto", NAME, "cpu, cuda, cuda:N, or auto: CUDA for a large policy")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
+
+    @property
+    def asks_for(self) -> str:
+        return self.feedback if self.feedback in VERDICTS else SCORE
 
 
 @dataclass(frozen=True)

@@ -118,15 +118,22 @@ class Loop:
             rewards = [known[one.episode.id] for one in method.found] if own else []
             # What was asked before a stop stands, even if another machine would choose otherwise.
             proposal = stored or Proposal(
-                iteration, episodes, own, rule, method.found, rewards, sandbox.steps, limit
+                iteration,
+                episodes,
+                own,
+                rule,
+                method.found,
+                rewards,
+                sandbox.steps,
+                limit,
+                method.matches,
             )
             sandbox.steps = proposal.extra_steps
             if proposal.ids and not stored and (store := self._made_store()):
                 store.save_proposal(proposal)
             with (ledger := self.payments.ledger).together():
-                ledger.request((episodes[i] for i in proposal.rule.indices.tolist()), iteration)
+                ledger.request(proposal.subjects(), iteration, self.setup.plan.asks_for)
                 for episode, start in proposal.found:
-                    ledger.request([episode], iteration)
                     ledger.note_start(episode.id, start)
             self.open = OpenIteration(proposal, batch, time.perf_counter() - started)
 

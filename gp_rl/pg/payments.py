@@ -4,12 +4,12 @@ import math
 import warnings
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from gp_rl.episodes import Pair
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.policy import Policy
@@ -30,10 +30,13 @@ from gp_rl.rewards.labels import has_label, label
 from gp_rl.rewards.ledger import INHERITED, Ledger
 from gp_rl.rewards.reading import read_results
 from gp_rl.rewards.scoring import Scorer
+from gp_rl.rewards.subjects import renamed
+from gp_rl.rewards.verdicts import CANNOT_TELL
 from gp_rl.runs.folder import CONFIG, LEDGER, PathLike, RunFolder
 from gp_rl.settings import function_of
 
 EXTERNAL = "external"
+EARLIER = "earlier-"  # before an inherited id
 
 
 class Payments:
@@ -110,7 +113,7 @@ class Payments:
         if not setup.method.remembers:
             scored = [one for one in scored if self._is_complete(one)]
         if proposal.found:
-            return Paid(batch, rule, scored, [ledger.episode(one.id) for one in scored])
+            return Paid(batch, rule, scored, [ledger.subject(one.id) for one in scored])
         if len(ids := {one.id for one in scored}) < len(proposal.ids):
             kept = torch.tensor([name in ids for name in proposal.ids], device=rule.indices.device)
             weights = rule.weights[kept]
@@ -131,7 +134,8 @@ class Payments:
     def stop_for_want_of_scores(self, proposal: Proposal) -> None:
         """Unless the scorer has been seen to work, or only new episodes can show that it does."""
         ledger = self.ledger
-        if ledger.ids(DONE):
+        unsure = all(ledger.reason(name) == CANNOT_TELL for name in proposal.ids)
+        if ledger.ids(DONE) or (proposal.ids and unsure and not self.budget_is_spent):
             return
         cause = "".join(f". The last cause: {ledger.reason(i)}" for i in proposal.ids[-1:])
         if again := ledger.reopen(proposal.ids, self._setup.plan.budget):
@@ -155,7 +159,7 @@ class Payments:
                 self._warned.add(check)
                 warnings.warn(fault, stacklevel=1)
         if not self.scorer:  # a scorer looks at each result as it comes
-            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.max_failures)
+            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.streak)
 
 
 def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy: Policy) -> None:
@@ -174,11 +178,12 @@ def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy:
         if not (names := earlier.ids(DONE)):
             raise UserError(f"{path} has no scores to start from")
         for name in names:
-            episode = replace(earlier.episode(name), id=f"earlier-{name}")
-            policy.encoder(episode.observations)
-            if not policy.actions.could_give(episode.actions):
-                raise UserError(f"the actions in {path} do not fit {policy.actions.space}")
-            ledger.request([episode], INHERITED)
-            if (start := earlier.start(name)) is not None:
-                ledger.note_start(episode.id, start)
-            ledger.tell(episode.id, earlier.rewards(name))
+            subject = renamed(earlier.subject(name), EARLIER)
+            for episode in subject.wholes if isinstance(subject, Pair) else [subject]:
+                policy.encoder(episode.observations)
+                if not policy.actions.could_give(episode.actions):
+                    raise UserError(f"the actions in {path} do not fit {policy.actions.space}")
+                if (start := earlier.start(episode.id.removeprefix(EARLIER))) is not None:
+                    ledger.note_start(episode.id, start)
+            ledger.request([subject], INHERITED, earlier.kind(name))
+            ledger.tell(subject.id, earlier.rewards(name), rater=earlier.rater(name))

@@ -24,8 +24,10 @@ def open_ledger(folder: RunFolder) -> Ledger:
 
 def terms_of(folder: RunFolder, ledger: Ledger) -> Terms:
     config = folder.config()
+    limits = config["settings"].get("limits") or {}
     names = list(weights_in(config.get("combine_id"))) or sorted(ledger.component_names())
-    return Terms(folder.path, names, bool(config.get("combine")))
+    names += [name for name in limits if names and name not in names]
+    return Terms(folder.path, names, bool(config.get("combine") or limits))
 
 
 def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
@@ -36,7 +38,7 @@ def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
     with closing(open_ledger(folder)) as ledger:
         rows, names = [header := terms_of(folder, ledger).header], ledger.ids(OPEN)
         for name in names:
-            if not re.fullmatch(r"s\d+-i\d+-e\d+", name):
+            if not re.fullmatch(r"(earlier-)*s\d+-i\d+-[ep]\d+(-r\d+)*", name):
                 raise UserError(f"the ledger in {folder.path} is damaged: it has the id {name!r}")
             (folder.path / EPISODES).mkdir(exist_ok=True)
             write_whole(path := folder.path / EPISODES / f"{name}.npz", ledger.archive(name))
@@ -44,8 +46,7 @@ def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
             if video and not path.with_suffix(".gif").exists():
                 if (env := folder.config().get("env_id")) is None:
                     raise UserError("a video needs a run whose environment was given as an id")
-                reset = ledger.start(name) or 0
-                write_whole(path.with_suffix(".gif"), film(env, ledger.episode(name), reset))
+                write_whole(path.with_suffix(".gif"), film(env, ledger.subject(name), ledger.start))
         ledger.note_handout(names, str(folder.path))
     return rows
 

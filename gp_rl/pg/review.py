@@ -1,5 +1,6 @@
 """A run's figures for the ledger and the goal as they are now, which may be newer than its log."""
 
+import math
 from typing import Any
 
 import torch
@@ -29,11 +30,16 @@ class Review:
         self._last: tuple[Any, RewardModel, Metrics] | None = None
 
     def best(self) -> Best | None:
-        values: list[Any] = list(map(self._last_row().get, BEST_KEYS))
+        values: list[Any] = list(map((row := self._last_row()).get, BEST_KEYS))
         if None in values:
             return None
         lacking = self._history.has_ledger and unmeasured(self._loop.payments.ledger, self._weights)
-        return None if lacking else Best(*values)
+        best = Best(*values)
+        best.failure_rate, best.within_limits = (
+            row.get("best_failure_rate", 0.0),
+            row.get("best_within_limits"),
+        )
+        return None if lacking else best
 
     def cautions(self) -> list[str]:
         if not (self._history.metrics and self._history.has_ledger):
@@ -64,7 +70,9 @@ class Review:
     @property
     def _weights(self) -> Combiner:
         """Says which components are needed, without importing a function."""
-        return Combiner(weights_in(self._setup.code.sources["combine"]) or None)
+        return Combiner(
+            weights_in(self._setup.code.sources["combine"]) or None, None, self._setup.plan.limits
+        )
 
     def _last_row(self) -> Metrics:
         history = self._history
@@ -78,7 +86,7 @@ class Review:
     def _current(self) -> tuple[RewardModel, Metrics]:
         """A copy of the model that has taken all news in, and what it says of the best policy."""
         loop, setup, ledger = self._loop, self._setup, self._loop.payments.ledger
-        key = loop.iteration, ledger.revisions()
+        key = loop.iteration, ledger.revisions(), ledger.outcomes()
         if not (self._last and self._last[0] == key):
             method = setup.new_method(None)
             assert isinstance(method, PosteriorReward)
@@ -95,5 +103,6 @@ class Review:
             model.outdated = self._history.has_new_goal()
             verdict = method.reconsider(ledger, seed)
             model.learn(*model.news(ledger), model.reference, seed)  # those of an open iteration
+            model.failures.catch_up(ledger, math.inf, model.reference, seed)
             self._last = key, model, verdict
         return self._last[1:]

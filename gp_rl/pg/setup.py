@@ -11,6 +11,7 @@ from gp_rl.compute.devices import resolve_device
 from gp_rl.envs.making import make_simulator
 from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.episodes import COMPARISON, SCORE
 from gp_rl.errors import UserError, look_up
 from gp_rl.nets.layers import seeded
 from gp_rl.pg.agent.losses import ALGORITHMS
@@ -52,6 +53,7 @@ class Setup:
         self.has_scorer = code.sources["reward"] is not None or "reward" in code.refusals
         if code.sources["combine"] is not None and not self.has_scorer:
             raise UserError("the environment's own reward has no components to combine")
+        self._check_verdicts_and_limits()
 
         self.slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
         if not isinstance(env, StoredEnv):
@@ -64,6 +66,17 @@ class Setup:
     def check_remembers(self, what: str) -> None:
         if not self.method.remembers:
             raise UserError(f"only 'posterior' {what}, not {self.plan.method!r}")
+
+    def _check_verdicts_and_limits(self) -> None:
+        plan, kind = self.plan, self.plan.asks_for
+        if plan.clip_steps and kind != COMPARISON:
+            raise UserError("clip_steps is for the feedback 'comparison'")
+        if kind == COMPARISON and plan.episodes < 2:
+            raise UserError("a comparison needs at least 2 episodes an iteration")
+        for what in ["limits"] * bool(plan.limits) + [f"the feedback {kind!r}"] * (kind != SCORE):
+            self.check_remembers(f"takes {what}")
+            if not self.has_scorer:
+                raise UserError(f'for {what}, give a reward: a function, or "external"')
 
     def config(self) -> dict[str, Any]:
         """For a new run folder."""
@@ -81,7 +94,7 @@ class Setup:
         return derive_seeds(self.plan.seed, stream, iteration)[0]
 
     def combiner(self) -> Combiner:
-        return Combiner(self.code["combine"], self.refusal_of_scores)
+        return Combiner(self.code["combine"], self.refusal_of_scores, self.plan.limits)
 
     def new_agent(self) -> Agent:
         factory = (

@@ -14,7 +14,7 @@ import torch
 
 from gp_rl.envs.making import EnvSource
 from gp_rl.envs.slot import StoredEnv
-from gp_rl.episodes import Episode, Observations
+from gp_rl.episodes import Observations
 from gp_rl.errors import Caution, UserError, whole_number
 from gp_rl.kernels import KernelFactory
 from gp_rl.pg.agent.acting import Actor
@@ -58,7 +58,8 @@ class Trainer:
             makes an Env or a VectorEnv.
         reward: None for the environment's own; `reward(episode)`, returning one score, one number
             a step, or a dict of either with named components; or "external" to give those
-            through `ask` and `tell`. This and every other function may be named as "module:name".
+            through `ask` and `tell`. With `feedback="comparison"` it is `judge(first, second)`.
+            This and every other function may be named as "module:name".
         kernel: a function from `Columns` to a GPyTorch kernel.
         out: the run folder, which must be new or empty. Without it nothing is written.
         executor: a `concurrent.futures` executor to call `reward` on, or "ray".
@@ -231,8 +232,8 @@ class Trainer:
             return planned
         return min(planned, math.ceil(plan.budget / int(plan.paid or 1)))
 
-    def ask(self) -> list[Episode]:
-        """The episodes that wait for rewards. If none do, train until some do.
+    def ask(self) -> list[Any]:
+        """The `Episode`s or `Pair`s that wait for answers. If none do, train until some do.
 
         It returns none once the budget is spent and the planned iterations are done, and with
         `paid="auto"` at the planned end even if some budget is left.
@@ -258,12 +259,15 @@ class Trainer:
         nothing_to_ask = paced or self._payments.budget_is_spent
         return nothing_to_ask and len(self.metrics) >= self.expected_iterations()
 
-    def tell(self, episode_id: str, score: Any, correct: bool = False) -> None:
-        """Record a score, a reward for each step, or components. `ask` or `learn` then uses it.
+    def tell(
+        self, episode_id: str, score: Any, correct: bool = False, rater: str | None = None
+    ) -> None:
+        """Record a score, rewards, components or a verdict. `ask` or `learn` then uses it.
 
-        None, NaN or infinity records a failure. Only `correct` replaces an earlier score.
+        None, NaN or infinity records a failure, or "cannot tell". Only `correct` replaces an
+        earlier answer, but each `rater` may give one of their own.
         """
-        self.ledger.take(episode_id, score, correct, self._setup.combiner().check)
+        self.ledger.take(episode_id, score, correct, self._setup.combiner().check, rater)
 
     def withdraw(self, episode_id: str) -> None:
         """Take a score back, or give up on an open request. Either counts as failed."""

@@ -14,24 +14,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import Result
+from gp_rl.episodes import Result, Verdict
 from gp_rl.gp.averaging import DRAWS, Belief
 from gp_rl.gp.episode.unit import Unit
 from gp_rl.reward_model.combined import CombinedForecast, slopes_of
 from gp_rl.reward_model.component import Component
+from gp_rl.reward_model.entries import Entries
 from gp_rl.reward_model.forecast import Forecast, SingleForecast
 from gp_rl.rewards.combining import Combiner
 
 PLAIN = ""  # stands for the name of a reward without components
 
-# A fresh component, from a name, reference episodes, a seed, a kernel's state, and `level_two`.
+# A fresh component, from a name, reference episodes, a seed, a kernel's state, `level_two`, and
+# whether it takes verdicts.
 Maker = Callable[..., Component]
 
 
 class Chain:
     """Until the first results show whether there are components, it holds the plain prior.
 
-    Level two is for scores of episodes that are `short`.
+    Level two is for scores of episodes that are `short`. With `detect_passes`, plain scores that
+    are all 0 or 1 are taken as pass or fail.
     """
 
     def __init__(
@@ -41,34 +44,38 @@ class Chain:
         batch: Sequence[Tensor],
         seed: int,
         short: bool = False,
+        detect_passes: bool = False,
     ) -> None:
         self._make, self.combiner, self.short = make, combiner, short
-        self.episodes: list[Tensor] = []
+        self.entries = Entries(detect_passes)
+        self.episodes = self.entries.episodes
         self.rows: dict[str, list[int]] = {}  # for every component, the episodes that have it
         self.components = {PLAIN: make(PLAIN, batch, seed)} if batch else {}  # in the chain's order
 
-    def _record(self, paid: Sequence[Tensor], results: Sequence[Result]) -> dict[str, list[Any]]:
-        """Returns each component's new values."""
+    def _record(self, start: int) -> dict[str, list[Any]]:
+        """Returns each component's values, for the entries from `start` on."""
         values: dict[str, list[Any]] = {}
-        for episode, result in zip(paid, results, strict=True):
+        for row, result in enumerate(self.entries.for_model(start), start):
             for name, part in (result if isinstance(result, dict) else {PLAIN: result}).items():
                 self.rows.setdefault(name, [])
                 if part is not None:
-                    self.rows[name].append(len(self.episodes))
+                    self.rows[name].append(row)
                     values.setdefault(name, []).append(part)
-            self.episodes.append(episode)
         return values
 
     def learn(
         self,
         paid: Sequence[Tensor],
-        results: Sequence[Result],
+        results: Sequence[Result | Verdict],
         batch: Sequence[Tensor],
         seed: int,
         refit: bool = False,
     ) -> None:
-        start, named = len(self.episodes), len(self.rows)
-        values = self._record(paid, results)
+        start, form = len(self.episodes), self.entries.form
+        self.entries.add(paid, results)
+        if start and self.entries.form != form:  # the results need another likelihood
+            start, self.rows, self.components = 0, {}, {}
+        named, values, judged = len(self.rows), self._record(start), bool(self.entries.form)
         for name in list(self.rows)[named:]:
             if not self.rows[name] and self.combiner.needs(name):
                 message = f"no episode has {name!r} yet; until one does, there is no estimate"
@@ -78,8 +85,9 @@ class Chain:
         for name in seen:
             if not (name in self.components and self.components[name].gp.episodes):
                 new = [self.episodes[row] for row in self.rows[name]]
-                if self._takes_level_two(new, values[name]):
-                    self.components[name] = self._make(name, batch, seed, None, True)
+                level_two = self.short if judged else self._takes_level_two(new, values[name])
+                if level_two or judged:
+                    self.components[name] = self._make(name, batch, seed, None, level_two, judged)
         self.components = {n: self.components.get(n) or self._make(n, batch, seed) for n in seen}
         fitted: list[Tensor] = []  # the earlier components' posterior means, at every episode
         for place, (name, component) in enumerate(self.components.items()):
@@ -101,10 +109,11 @@ class Chain:
         components = {name: component.state() for name, component in self.components.items()}
         return {"names": list(self.rows), "components": components}
 
-    def restore(self, state: dict[str, Any], paid: list[Tensor], results: list[Result]) -> bool:
+    def restore(self, state: dict[str, Any], paid: list[Tensor], results: list[Any]) -> bool:
         """On a chain that was made without a batch. False if the state is of no use."""
         self.rows = {name: [] for name in state["names"]}
-        values = self._record(paid, results)
+        self.entries.add(paid, results)
+        values = self._record(0)
         for name, own in state["components"].items():
             component = self._make(
                 name,
@@ -112,9 +121,10 @@ class Chain:
                 own["reference_seed"],
                 own["kernel"],
                 "trace" in own["terms"],
+                bool(self.entries.form),
             )
             self.components[name] = component
-            episodes = [paid[row] for row in self.rows.get(name, [])]
+            episodes = [self.episodes[row] for row in self.rows.get(name, [])]
             if not component.restore(own, episodes, values.get(name, [])):
                 return False
         if paid:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,8 @@ from gp_rl.quadrature.variance import reduce_variance
 from gp_rl.reward_model.forecast import Forecast
 
 NEGLIGIBLE = 0.02  # differences between episodes, in units of all scores' spread
+EXTRA_RISK = 0.25  # of failing
+PAIRS = 512  # that the informative ones are chosen from
 
 
 def uncertainty(forecast: Forecast) -> tuple[Tensor, Tensor, float]:
@@ -40,6 +43,7 @@ def pick(
     seed: int,
     first: int | None = None,
     coming: Forecast | None = None,
+    among: list[int] | None = None,
 ) -> list[int]:
     """`count` episodes, by a selector's name or an acquisition function.
 
@@ -48,12 +52,45 @@ def pick(
     root, noise = forecast.root, forecast.noise.quantile(0.5, dim=1)
     if coming:
         root, targets = once_scored(coming, root, targets)
+    rows = list(range(len(root))) if among is None else among
+    root, noise, first = root[rows], noise[rows], None if first is None else rows.index(first)
     if rule == "variance":
-        return reduce_variance(targets, root, noise, count, first)
-    if isinstance(rule, str):
-        return select(root @ root.mT + noise.diag(), count, rule, seed).indices.tolist()
-    from gp_rl.gp.botorch_model import EpisodeModel, acquire  # loads BoTorch
+        picks = reduce_variance(targets, root, noise, count, first)
+    elif isinstance(rule, str):
+        picks = select(root @ root.mT + noise.diag(), count, rule, seed).indices.tolist()
+    else:
+        from gp_rl.gp.botorch_model import EpisodeModel, acquire  # loads BoTorch
 
-    centre, scale, _ = forecast.unit
-    mean, root = centre + scale * forecast.mean, scale * root
-    return acquire(rule, EpisodeModel(mean, root @ root.mT, scale**2 * noise), count, seed, first)
+        centre, scale, _ = forecast.unit
+        mean, root = centre + scale * forecast.mean[rows], scale * root
+        picks = acquire(
+            rule, EpisodeModel(mean, root @ root.mT, scale**2 * noise), count, seed, first
+        )
+    return [rows[place] for place in picks]
+
+
+def safe_enough(risks: Tensor, count: int) -> list[int]:
+    """Those that are not much likelier to fail than the safest, or else the `count` safest."""
+    most = max(float(risks.min()) + EXTRA_RISK, float(risks.kthvalue(max(count, 1)).values))
+    return (risks <= most).nonzero()[:, 0].tolist()
+
+
+def pick_pairs(
+    forecast: Forecast | None, size: int, count: int, rng: np.random.Generator
+) -> list[list[int]]:
+    """`count` pairs among `size` episodes: at random or, with a `forecast` of them, those whose
+    comparisons tell most."""
+    wanted = count if forecast is None else max(PAIRS, count)
+    orders = [rng.permutation(size)[: size - size % 2] for _ in range(-(-wanted // (size // 2)))]
+    pairs = np.reshape(orders, (-1, 2))[:wanted]
+    if forecast is None:
+        return pairs.tolist()
+    first, second = pairs.T.tolist()
+    root, gaps = (
+        forecast.root[first] - forecast.root[second],
+        forecast.mean[first] - forecast.mean[second],
+    )
+    unknown = root.square().sum(1) + 1e-12
+    # A comparison whose outcome is all but certain tells little.
+    noise = unknown * (gaps.square() / unknown / 2).clamp(max=10).exp()
+    return pairs[reduce_variance(uncertainty(forecast)[0], root, noise, count)].tolist()

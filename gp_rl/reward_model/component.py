@@ -9,6 +9,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from gp_rl.gp.averaging import Belief, average
+from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.episode.solver import Contrasts
 from gp_rl.gp.episode.steps import in_groups
@@ -90,9 +91,10 @@ class Component:
     def _find_region(self, seed: int) -> None:
         gp, self._region_seed = self.gp, seed
         # A score far below the fit may be a cliff, so its episode does not widen the region.
-        shortfall = gp.linked(gp.features) @ self.belief.mean - gp.likelihood.targets
-        usual = shortfall.abs().median()
-        doubted = (shortfall > (6 * usual).clamp(min=UNEXPLAINED)) | gp.likelihood.wild
+        doubted = gp.likelihood.wild
+        if not isinstance(gp.likelihood, Verdicts):
+            shortfall = gp.linked(gp.features) @ self.belief.mean - gp.likelihood.targets
+            doubted = doubted | (shortfall > (6 * shortfall.abs().median()).clamp(min=UNEXPLAINED))
         trusted = [e for e, doubt in zip(gp.episodes, doubted.tolist(), strict=True) if not doubt]
         self.region = ScoredRegion(trusted, gp.columns, seed)
 

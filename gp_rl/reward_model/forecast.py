@@ -81,27 +81,36 @@ class Forecast(ABC):
     def in_user_unit(self, values: Tensor) -> list[float]:
         return (self.unit.centre + self.unit.scale * values).tolist()
 
+    @property
+    def levels(self) -> Any:
+        """The likelihood's `noise_levels` at each draw."""
+        return None
+
+    def expect(self, draws: Tensor) -> Tensor:
+        """The results that latent `draws` (n, k) lead to on average."""
+        return self.likelihood.expected(self.levels, draws)
+
     @cached_property
     def expected(self) -> Tensor:
         """(N,): the scores to expect."""
-        likelihood = self.likelihood
-        return self.mean if likelihood.additive else likelihood.expected(self.draws).mean(1)
+        return self.mean if self.likelihood.additive else self.expect(self.draws).mean(1)
 
     def scores(self, rows: slice | list[int], rng: np.random.Generator) -> Tensor:
         """(n, 3): the prediction of what paying will show, and the ends of its 90% interval."""
-        draws = self.likelihood.simulate(self.draws[rows], self.noise[rows], rng)
+        draws = self.likelihood.simulate(self.levels, self.draws[rows], self.noise[rows], rng)
         how = "linear" if self.likelihood.additive else "nearest"  # so an end is a possible score
         ends = draws.quantile(draws.new_tensor(INTERVAL), dim=1, interpolation=how).mT
         return torch.cat([self.expected[rows, None], ends], 1)
 
-    def mean_score(self, rng: np.random.Generator, widening: float = 1.0) -> Tensor:
+    def mean_score(
+        self, rng: np.random.Generator, widening: float = 1.0, latent: bool = False
+    ) -> Tensor:
         """(3,): the same for the mean score of the policy that made the episodes.
 
         `widening` multiplies what the model is unsure of, but not the luck of these episodes.
         """
-        draws = self.likelihood.expected(
-            self.draws.mean(1, keepdim=True).lerp(self.draws, widening)
-        )
+        draws = self.draws.mean(1, keepdim=True).lerp(self.draws, widening)
+        draws, mean = (draws, self.mean) if latent else (self.expect(draws), self.expected)
         variance = draws.var(0, correction=0) / max(len(draws) - 1, 1)
         if self.likelihood.additive:
             # What the model takes for noise may be a bias of this policy. Half of it is kept, or
@@ -111,7 +120,7 @@ class Forecast(ABC):
         errors = draws.new_tensor(rng.standard_normal((SAMPLES, len(variance))))
         draws = draws.mean(0) + variance.sqrt() * errors
         ends = draws.quantile(draws.new_tensor(INTERVAL))
-        return torch.cat([self.expected.mean()[None], ends]) + self.noise_shift
+        return torch.cat([mean.mean()[None], ends]) + self.noise_shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +153,13 @@ class SingleForecast(Forecast):
         pairs = zip(links, self.linked, strict=True)
         return sum((weight * other.draws for weight, other in pairs), self.features @ own)
 
+    @property
+    def levels(self) -> Tensor:
+        return self.belief.noises
+
     @cached_property
     def noise(self) -> Tensor:
-        return self.likelihood.noise(self.belief.noises, self.draws, self.lengths.double())
+        return self.likelihood.noise(self.levels, self.draws, self.lengths.double())
 
     def noisy_draws(self, rng: np.random.Generator) -> Tensor:
         """(N, k): `draws`, each with a draw of the noise."""

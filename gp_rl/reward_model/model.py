@@ -13,13 +13,16 @@ import torch
 from torch import Tensor
 
 from gp_rl.envs.slot import stored_spaces
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Episode, episodes_in
 from gp_rl.errors import Caution, UserError
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
 from gp_rl.reward_model.chain import Chain
+from gp_rl.reward_model.failures import Failures
+from gp_rl.reward_model.forecast import Forecast
 from gp_rl.reward_model.online import EPISODES, LearntReward, OnlineRewards
+from gp_rl.reward_model.outlook import Outlook, chance_of_all, failure_conditions, limit_conditions
 from gp_rl.reward_model.recipe import Recipe
 from gp_rl.reward_model.scored_region import OUTSIDE_SHARE, outside_share
 from gp_rl.rewards.combining import Combination
@@ -45,6 +48,13 @@ class Estimate(NamedTuple):
     high: np.ndarray
 
 
+class Chances(NamedTuple):
+    """For each episode, that the scorer fails on it, and that it keeps all limits."""
+
+    failure: np.ndarray
+    within_limits: np.ndarray
+
+
 class RewardModel:
     """The reward that a run has learnt: `combine` of an `EpisodeGP` for each component.
 
@@ -61,7 +71,7 @@ class RewardModel:
     chain: Chain
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self.failures = recipe, Failures(recipe)
         self.taken: dict[str, int] = {}  # each result's revision, in the order that they came
         self.totals: dict[str, float | None] = {}  # what each came to, combined
         self.outdated = False  # the goal has changed, so all results are to be taken anew
@@ -99,6 +109,7 @@ class RewardModel:
             with damage_in(folder, CHECKPOINT):
                 model.restore(fields["reward_model"], ledger)
             model.learn(*model.news(ledger), model.reference, seed)
+            model.failures.catch_up(ledger, np.inf, model.reference, seed)
             check_measured(ledger, model.recipe.combiner)
         return model
 
@@ -108,12 +119,52 @@ class RewardModel:
 
         It warns if the episodes leave the scored region, where the interval may not hold.
         """
-        if isinstance(episodes, Episode | dict) or not isinstance(episodes, Iterable):
-            raise UserError("predict takes a list of episodes; put a single one in a list")
-        if not (steps := self.recipe.checked_steps(episodes)):
+        if not (steps := self._checked(episodes)):
             return Estimate(*np.zeros((3, 0)))
         self.warn_if_outside(steps)
         return self.estimates(steps)
+
+    @torch.no_grad()
+    def chances(self, episodes: Iterable[Any]) -> Chances:
+        """Whether they can be scored, and keep the run's `limits`. Each is (n,)."""
+        rows = [np.zeros((2, 0))]
+        if steps := self._checked(episodes):
+            for group in in_groups(steps, GROUP_STEPS * steps[0].shape[1]):
+                rows.append(self.chances_of(self.chain.forecast(group)).numpy(force=True))
+        return Chances(*np.hstack(rows))
+
+    def _checked(self, episodes: Iterable[Any]) -> list[Tensor]:
+        if isinstance(episodes, Episode | dict) or not isinstance(episodes, Iterable):
+            raise UserError("this takes a list of episodes; put a single one in a list")
+        return self.recipe.checked_steps(episodes)
+
+    def chances_of(self, forecast: Forecast) -> Tensor:
+        """(2, N), as `Chances`."""
+        within = chance_of_all(limit_conditions(forecast, self.recipe.combiner.limits), forecast)
+        return torch.stack([self.failures.chances(forecast.episodes), within.mean(1)])
+
+    @property
+    def has_conditions(self) -> bool:
+        return bool(self.taken and (self.recipe.combiner.limits or self.failures.weight))
+
+    def outlook(self, forecast: Forecast) -> Forecast:
+        """What a policy maximises: the score, less for likely failures and broken limits."""
+        if not self.has_conditions:
+            return forecast
+        conditions = limit_conditions(forecast, self.recipe.combiner.limits)
+        conditions += failure_conditions(forecast, self.failures)
+        return Outlook(forecast, conditions, self.chain.fitted().min()) if conditions else forecast
+
+    def worth_of_paid(self) -> Tensor:
+        """(n,): the `outlook` of each of the chain's episodes."""
+        if not self.has_conditions:
+            return self.chain.fitted()
+        return self.outlook(self.chain.forecast(self.chain.episodes)).mean
+
+    def paid_episode(self, row: int, ledger: Ledger) -> Episode:
+        """That of the chain's `row`."""
+        number, side = self.chain.entries.sources[row]
+        return episodes_in(ledger.subject(list(self.taken)[number]))[side]
 
     @torch.no_grad()
     def step_rewards(self, episode: Any) -> np.ndarray:
@@ -176,9 +227,8 @@ class RewardModel:
 
     def begin(self, batch: list[Tensor], seed: int) -> None:
         """With no results, and features that suit `batch`."""
-        self.chain = Chain(
-            self.recipe.component, self.recipe.combiner, batch, seed, self.recipe.short
-        )
+        recipe, plain = self.recipe, self.recipe.likelihood is None
+        self.chain = Chain(recipe.component, recipe.combiner, batch, seed, recipe.short, plain)
         self.taken, self.totals, self.outdated = {}, {}, False
 
     def news(
@@ -202,7 +252,7 @@ class RewardModel:
         if anew:
             self.begin(batch, seed)
         if results:
-            self.chain.learn(paid, [result.told for result in results], batch, seed)
+            self.chain.learn(paid, [result.for_model for result in results], batch, seed)
             self._note(results)
 
     def fitted(self, ledger: Ledger, batch: list[Tensor], seed: int) -> Self:
@@ -210,6 +260,7 @@ class RewardModel:
         model = type(self)(copy(self.recipe))
         model.recipe.kernel = deepcopy(self.recipe.kernel)
         model._fit(*self._read(ledger, ledger.revisions()), batch, seed)
+        model.failures.catch_up(ledger, np.inf, batch, seed)
         return model
 
     def _fit(
@@ -223,7 +274,7 @@ class RewardModel:
         self, ledger: Ledger, revisions: dict[str, int], names: list[str] | None = None
     ) -> tuple[list[Scored], list[Tensor]]:
         results = read_results(ledger, revisions, self.recipe.combiner, self.recipe.feedback, names)
-        return results, [self.recipe.steps(ledger.episode(name)) for name in revisions]
+        return results, self.recipe.steps_in(map(ledger.subject, revisions))
 
     def _note(self, results: list[Scored]) -> None:
         self.taken |= {result.id: result.revision for result in results}
@@ -237,6 +288,7 @@ class RewardModel:
     def state(self) -> dict[str, Any]:
         """docs/runs.md has the fields. With the ledger, all but `fit` are enough."""
         fit = {"version": FIT_VERSION, "made_of": self.recipe.made_of, **self.chain.state()}
+        fit["failures"] = self.failures.state()
         return {
             "origin": self.recipe.origin,
             "short": self.recipe.short,
@@ -258,8 +310,9 @@ class RewardModel:
         usable = fit.get("version") == FIT_VERSION and fit["made_of"] == self.recipe.made_of
         results, paid = self._read(ledger, state["taken"], fit["names"] if usable else None)
         self.begin([], 0)
-        if usable and self.chain.restore(fit, paid, [result.told for result in results]):
+        if usable and self.chain.restore(fit, paid, [result.for_model for result in results]):
             self._note(results)
+            self.failures.restore(fit["failures"], ledger)
             return True
         self._fit(results, paid, state["reference"], 0)
         return False

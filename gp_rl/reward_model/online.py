@@ -44,7 +44,7 @@ class OnlineRewards:
             means = [one.in_user_unit(one.mean.mean()[None]) for one in forecast.chain.values()]
             self._offsets = (means - totals[:, None]) / np.mean(lengths)
         else:
-            above, below = (forecast.likelihood.expected(forecast.draws + h) for h in (0.5, -0.5))
+            above, below = (forecast.expect(forecast.draws + h) for h in (0.5, -0.5))
             slopes = (above - below).mean().numpy(force=True)
         self._slopes = chain.unit.scale * slopes / scales
         self._by_function = not chain.combiner.linear and self._is_stepwise(*paid[0])

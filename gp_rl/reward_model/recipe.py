@@ -11,10 +11,11 @@ from torch import Tensor
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.envs.transitions import columns_for, transitions
-from gp_rl.episodes import Episode, Episodes
+from gp_rl.episodes import SCORE, VERDICTS, Episode, Episodes, Subject, episodes_in
 from gp_rl.errors import UserError, blame
 from gp_rl.gp.episode.features import smooth_kernel
 from gp_rl.gp.episode.likelihoods import likelihood_for
+from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.episode.terms import TERMS
 from gp_rl.gp.noisy_kernel import checked_kernel
@@ -40,7 +41,8 @@ class Recipe:
     def __init__(
         self, spaces: Spaces, code: UserCode, settings: Mapping[str, Any], device: torch.device
     ) -> None:
-        self.spaces, self.device, self.combiner = spaces, device, Combiner(code["combine"])
+        self.spaces, self.device = spaces, device
+        self.combiner = Combiner(code["combine"], None, settings.get("limits"))
         self.encoder, self.actions = (
             ObservationEncoder(spaces.observation),
             actions_of(spaces.action),
@@ -58,6 +60,10 @@ class Recipe:
         self._checker = likelihood_for(self.likelihood)
         if not self._checker.additive and self.combiner.given:
             raise UserError("a likelihood of your own takes one score an episode, so omit combine")
+        if self.feedback in VERDICTS and (self.combiner.given or self.likelihood is not None):
+            raise UserError(
+                f"the feedback {self.feedback!r} takes no combine, limits or likelihood"
+            )
         self.made_of = [
             *(term.__name__ for term in TERMS),
             *map(_kind, [*self.terms, self.likelihood]),
@@ -69,6 +75,11 @@ class Recipe:
         self.origin, self.short = origin, longest <= SHORT and len(self.columns) <= NARROW
 
     def check(self, results: Sequence[Scored]) -> None:
+        for result in () if self.likelihood is None else results:
+            if result.kind != SCORE:
+                raise UserError(
+                    f"{result.id} is a {result.kind}, which your likelihood cannot take"
+                )
         for result in () if self._checker.additive else results:
             if isinstance(result.told, dict):
                 raise UserError(
@@ -81,6 +92,10 @@ class Recipe:
 
     def steps(self, episode: Episode) -> Tensor:
         return transitions(episode, self.encoder, self.actions, self.origin)
+
+    def steps_in(self, subjects: Iterable[Subject]) -> list[Tensor]:
+        """`steps` of each episode, and of both in a pair."""
+        return [self.steps(episode) for subject in subjects for episode in episodes_in(subject)]
 
     def all_steps(self, episodes: Episodes) -> list[Tensor]:
         """`steps` of each, at once. They are views of one tensor."""
@@ -106,6 +121,7 @@ class Recipe:
         seed: int,
         kernel_state: Any = None,
         level_two: bool = False,
+        judged: bool = False,
     ) -> Component:
         # A GP fits its kernel in place. A plain reward keeps what it has learnt if it begins again.
         kernel = self.kernel if name == PLAIN else deepcopy(self.kernel)
@@ -118,7 +134,7 @@ class Recipe:
             self.rank,
             seed,
             self.terms,
-            self.likelihood,
+            Verdicts() if judged else self.likelihood,
             self.origin,
             level_two,
         )

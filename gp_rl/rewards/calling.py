@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_rl.episodes import Episode, Result
+from gp_rl.episodes import SCORE, Result, Subject, episodes_in
 from gp_rl.errors import UserError, blame
 from gp_rl.rewards.results import read_result
+from gp_rl.rewards.verdicts import in_words
 
-RewardFunction = Callable[[Episode], Any]
+RewardFunction = Callable[..., Any]  # of an episode, or of the two that it compares
 
 MOST_VALUES = 100_000  # a larger array is abridged in the ledger's text
 DEPTH = 6  # levels of nested values in that text
@@ -34,14 +35,14 @@ class Answer(NamedTuple):
         return text if len(text) <= QUOTED else f"{text[: QUOTED - 50]} ... {text[-50:]}"
 
 
-def failure_of(episode: Episode) -> str:
+def failure_of(episode: Subject) -> str:
     return f"the reward function failed on episode {episode.id}"
 
 
-def call_reward(reward: RewardFunction, episode: Episode) -> Answer:
+def call_reward(reward: RewardFunction, episode: Subject, kind: str = SCORE) -> Answer:
     try:
         with blame(failure_of(episode)):
-            value = reward(episode)
+            value = reward(*episodes_in(episode))
             if isinstance(value, Iterator):
                 value = list(islice(value, max(MOST_VALUES, len(episode) + 1)))
     except UserError as error:
@@ -53,6 +54,8 @@ def call_reward(reward: RewardFunction, episode: Episode) -> Answer:
     text = _written(value, DEPTH)
     try:
         with blame(f"cannot read the result of episode {episode.id}"):
+            if kind != SCORE and isinstance(value, str):
+                value = value if (meant := in_words(kind, value)) is None else meant
             return Answer(text, read_result(episode.id, len(episode), value))
     except UserError as error:
         return Answer(text, mistake=str(error))

@@ -7,6 +7,7 @@ import numpy as np
 
 from gp_rl.episodes import Result
 from gp_rl.errors import UserError, blame
+from gp_rl.rewards.limits import Limits
 from gp_rl.rewards.results import checked_name, checked_values
 from gp_rl.settings import REAL, function_of
 
@@ -34,16 +35,29 @@ def weights_in(combination: Combination | None) -> dict[str, float]:
 class Combiner:
     """By weights or by a function; without either, components are added up.
 
-    `refusal` says why a whole-episode score cannot be used, if it cannot.
+    `refusal` says why a whole-episode score cannot be used, if it cannot. A component with
+    `limits` has the weight 0 unless it is given another.
     """
 
-    def __init__(self, combination: Combination | None = None, refusal: str | None = None) -> None:
-        self.weights, self.given = weights_in(combination), combination is not None
-        self.linear, self._refusal = bool(self.weights) or not self.given, refusal
+    def __init__(
+        self,
+        combination: Combination | None = None,
+        refusal: str | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.weights, self.limits = weights_in(combination), limits or {}
+        self.linear, self._refusal = bool(self.weights) or combination is None, refusal
+        self.given = combination is not None or bool(limits)
         self._function = None if self.linear else function_of("combine function", combination)
+        if self.weights:
+            self.weights |= {name: 0.0 for name in self.limits if name not in self.weights}
+
+    def weight(self, name: str) -> float:
+        """1 for a function."""
+        return self.weights.get(name, float(not (self.linear and name in self.limits)))
 
     def needs(self, name: str) -> bool:
-        return bool(self.weights.get(name, 1))
+        return bool(self.weight(name)) or name in self.limits
 
     def check(self, episode_id: str, result: Result) -> None:
         if not isinstance(result, dict):
@@ -83,12 +97,15 @@ class Combiner:
         self.check(episode_id, result)
         if not isinstance(result, dict):
             return result
-        return {name: result.get(name) for name in sorted({*(self.weights or names), *result})}
+        return {
+            name: result.get(name)
+            for name in sorted({*(self.weights or names), *self.limits, *result})
+        }
 
     def missing(self, result: Result) -> list[str]:
         """The components that the combination needs, and that are None."""
         parts = result if isinstance(result, dict) else {}
-        return [name for name, part in parts.items() if part is None and self.needs(name)]
+        return [name for name, part in parts.items() if part is None and self.weight(name)]
 
     def __call__(self, result: Any, steps: int) -> np.ndarray:
         """A score of shape () or a reward for each step, from a result with nothing missing."""
@@ -105,7 +122,7 @@ class Combiner:
                 return checked_values("its result", steps, combined)
             except UserError as error:
                 raise UserError(f"the combine function failed: {error}") from error
-        weights = {name: self.weights.get(name, 1.0) for name in result}
+        weights = {name: self.weight(name) for name in result}
         terms = [weight * result[name] for name, weight in weights.items() if weight]
         by_step = all(term.ndim for term in terms)
         return np.asarray(sum(term if by_step else term.sum() for term in terms))

@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass
 
-from gp_rl.settings import COUNT, OPTIONAL_NAME, POSITIVE, SWITCH, WHOLE, Checked, optional, setting
+from gp_rl.settings import (
+    OPTIONAL,
+    OPTIONAL_NAME,
+    POSITIVE,
+    SWITCH,
+    WHOLE,
+    Checked,
+    optional,
+    setting,
+)
+
+STREAK = 5
 
 
 @dataclass(frozen=True)
@@ -14,4 +25,13 @@ class Scoring(Checked):
     asynchronous: bool = setting(False, SWITCH, "train on while a worker is free (posterior)")
     timeout: float | None = setting(None, optional(POSITIVE), "seconds for a call; needs workers")
     retries: int = setting(0, WHOLE, "further calls for an episode after a failure")
-    max_failures: int = setting(5, COUNT, "this many failed episodes in a row stop the run")
+    max_failures: int | None = setting(
+        None,
+        OPTIONAL,
+        f"stop after this many failures in a row (default: after {STREAK}, "
+        "unless an episode that was scored before still can be)",
+    )
+
+    @property
+    def streak(self) -> int:
+        return self.max_failures or STREAK

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from gp_rl.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WAIT_SECONDS = 60  # for another process's write
 OPEN, DONE, FAILED = "open", "done", "failed"
 SCHEMA = f"""
@@ -38,6 +38,12 @@ ADDED = {
     "closed": "TABLE closed (id TEXT PRIMARY KEY)",
     "handouts": "TABLE handouts (id TEXT, folder TEXT, PRIMARY KEY (id, folder))",
     "starts": "TABLE starts (id TEXT PRIMARY KEY, seed INTEGER NOT NULL)",
+    "kinds": "TABLE kinds (id TEXT PRIMARY KEY, kind TEXT NOT NULL)",
+    "pairs": """TABLE pairs (
+        id TEXT PRIMARY KEY, first TEXT NOT NULL, second TEXT NOT NULL,
+        first_offset INTEGER NOT NULL, second_offset INTEGER NOT NULL, steps INTEGER)""",
+    "repeats": "TABLE repeats (id TEXT PRIMARY KEY, origin TEXT NOT NULL)",
+    "raters": "TABLE raters (event INTEGER PRIMARY KEY, name TEXT NOT NULL)",
     "by_id": "INDEX by_id ON events (id)",
 }
 
@@ -65,10 +71,12 @@ class Database:
             raise UserError(f"{path.parent} has no ledger")
         with _named_errors(str(path)):
             database = cls(_connect(path), str(path))
-        if (version := database._column("PRAGMA user_version")[0]) not in (1, FORMAT_VERSION):
+        if (version := database._column("PRAGMA user_version")[0]) not in range(
+            1, FORMAT_VERSION + 1
+        ):
             raise UserError(
                 f"{path} has format version {version}; "
-                f"this release of gp_rl reads versions 1 and {FORMAT_VERSION}"
+                f"this release of gp_rl reads versions 1 to {FORMAT_VERSION}"
             )
         return database
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-from gp_rl.episodes import Episode
+from gp_rl.episodes import Subject
 from gp_rl.errors import UserError, blame, look_up
 from gp_rl.rewards.calling import Answer, RewardFunction, call_reward
 from gp_rl.rewards.config import Scoring
@@ -32,7 +32,7 @@ class Dispatcher:
             LocalWorkers.check(reward)
         elif self._parallel and executor is None:
             self._make_workers.check(reward)
-        self.running: dict[Future, Episode] = {}
+        self.running: dict[Future, Subject] = {}
         self._workers: Workers | None = None
         self._timeout = config.timeout if executor else None  # our workers time out by themselves
         self._started: dict[Future, float] = {}
@@ -53,19 +53,19 @@ class Dispatcher:
             self._workers = self._make_workers(self._config.workers, self._config.timeout)
         return self._workers
 
-    def start(self, episode: Episode) -> Future:
+    def start(self, episode: Subject, kind: str) -> Future:
         """The future of the call's `Answer`."""
         future: Future = Future()
         if not self._parallel:
-            future.set_result(call_reward(self._reward, episode))
+            future.set_result(call_reward(self._reward, episode, kind))
         elif self._timeout and isinstance(self._executor, ProcessPoolExecutor):
             # This pool reports queued calls as running, so a call touches a file when it starts.
             self._mark_folder = self._mark_folder or TemporaryDirectory(ignore_cleanup_errors=True)
             mark = Path(self._mark_folder.name, uuid4().hex)
-            future = self._submit(_marked_call, mark, self._reward, episode)
+            future = self._submit(_marked_call, mark, self._reward, episode, kind)
             self._marks[future] = mark
         else:
-            future = self._submit(call_reward, self._reward, episode)
+            future = self._submit(call_reward, self._reward, episode, kind)
         self.running[future] = episode
         return future
 
@@ -105,7 +105,7 @@ class Dispatcher:
         self._workers = self._mark_folder = None
 
 
-def _marked_call(mark: Path, reward: RewardFunction, episode: Episode) -> Answer:
+def _marked_call(mark: Path, reward: RewardFunction, episode: Subject, kind: str) -> Answer:
     with suppress(OSError):  # the run has been closed
         mark.touch()
-    return call_reward(reward, episode)
+    return call_reward(reward, episode, kind)

@@ -8,8 +8,9 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from gp_rl.episodes import Episode, Observations
+from gp_rl.episodes import Episode, Observations, Subject
 
+SIDES = "first/", "second/"
 PLACE = "@"  # before a position in a tuple; in a dict's key it is escaped
 
 
@@ -36,14 +37,18 @@ def _decoded(node: Any) -> Observations:
     return dict(zip(keys, map(_decoded, node.values()), strict=True))
 
 
-def to_bytes(episode: Episode) -> bytes:
-    file, observations = io.BytesIO(), dict(_arrays("observations", episode.observations))
-    arrays: dict[str, Any] = {
-        "actions": episode.actions,
-        "terminated": episode.terminated,
-        **observations,
-    }
-    np.savez(file, allow_pickle=False, **arrays)
+def _of_episode(episode: Episode) -> dict[str, Any]:
+    observations = dict(_arrays("observations", episode.observations))
+    return {"actions": episode.actions, "terminated": episode.terminated, **observations}
+
+
+def to_bytes(subject: Subject) -> bytes:
+    """A pair's names begin with first/ and second/."""
+    sides = (
+        {"": subject} if isinstance(subject, Episode) else dict(zip(SIDES, subject, strict=True))
+    )
+    arrays = {side + n: x for side, one in sides.items() for n, x in _of_episode(one).items()}
+    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
     return file.getvalue()
 
 

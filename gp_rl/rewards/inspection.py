@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, Subject
 from gp_rl.errors import UserError
 from gp_rl.rewards.calling import Answer
 from gp_rl.rewards.combining import Combiner
@@ -29,12 +29,12 @@ class Inspector:
                 self._combiner.check(name, ledger.rewards(name))
             self._names = ledger.returned_components()
 
-    def check_kind(self, episode: Episode, answer: Answer) -> None:
+    def check_kind(self, episode: Subject, answer: Answer) -> None:
         """Refuse a plain result where `combine` needs components, before the ledger takes it."""
         if isinstance(answer.result, np.ndarray) and np.isfinite(answer.result).all():
             self._combiner.check(episode.id, answer.result)
 
-    def check(self, ledger: Ledger, episode: Episode, answer: Answer) -> None:
+    def check(self, ledger: Ledger, episode: Subject, answer: Answer) -> None:
         """Check the components of a result that the ledger has recorded."""
         if not isinstance(answer.result, dict) or ledger.state(episode.id) != DONE:
             return
@@ -49,7 +49,7 @@ class Inspector:
 
     def _check_names(self, episode_id: str, names: set[str], earlier: set[str]) -> None:
         """Refuse keys that come and go: an absent key usually means 0, but would be predicted."""
-        expected = set(self._combiner.weights) or earlier or names
+        expected = (set(self._combiner.weights) or earlier or names) | set(self._combiner.limits)
         if odd := sorted(filter(self._combiner.needs, names ^ expected)):
             how = "unlike the earlier ones, has" if odd[0] in names else "lacks"
             raise UserError(
@@ -61,7 +61,10 @@ class Inspector:
 
 def unmeasured(ledger: Ledger, combiner: Combiner) -> list[str]:
     """The components that the combination needs, and that no episode has a value for."""
-    names, measured = {*combiner.weights, *ledger.component_names()}, ledger.ranges()
+    names, measured = (
+        {*combiner.weights, *combiner.limits, *ledger.component_names()},
+        ledger.ranges(),
+    )
     return sorted(name for name in names if combiner.needs(name) and name not in measured)
 
 
@@ -117,6 +120,8 @@ def lack_of_signal(ledger: Ledger, combiner: Combiner, least: int = FLAT_SCORES)
     count = min((count for count, _, _ in ranges), default=0)
     # The same total may come from sums that round differently.
     if count < least or any(high - low > 1e-12 * abs(high) for _, low, high in ranges):
+        return None
+    if COMPARISON in ledger.kinds().values() and ranges[0][1] != 0.5:  # one side keeps winning
         return None
     value = f"{ranges[0][1]:g}" if "" in by_name else "the same"
     return (

@@ -1,26 +1,24 @@
 """The ledger: the only way by which a reward reaches the learner. docs/runs.md has its format."""
 
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from gp_rl.episodes import Episode, Result
+from gp_rl.episodes import COMPARISON, RATING, SCORE, Result, Subject
 from gp_rl.errors import UserError
-from gp_rl.rewards.database import DONE, FAILED, OPEN, Database
-from gp_rl.rewards.episode_files import from_bytes, to_bytes
+from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.results import NoScoreError, checked_components, checked_result, described
-from gp_rl.seeds import Stream, derive_seeds
+from gp_rl.rewards.subjects import Subjects
+from gp_rl.rewards.verdicts import CANNOT_TELL, checked_rater, checked_verdict
 
 INHERITED = 0  # the iteration of payments taken over from an earlier run
 CHANCES = 2  # an episode that has failed so often is asked for again only by `retries`
 
 
-class Ledger(Database):
+class Ledger(Subjects):
     """Every episode that was sent for scoring, and all that was ever said of it."""
 
     def __len__(self) -> int:
@@ -43,28 +41,6 @@ class Ledger(Database):
             self._column("SELECT total(steps) FROM requests WHERE iteration = ?", iteration)[0]
         )
 
-    def request(self, episodes: Iterable[Episode], iteration: int) -> None:
-        """Asking again for an id changes nothing."""
-        with self.together():
-            for episode in episodes:
-                row = episode.id, iteration, len(episode)
-                self._rows("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, NULL)", *row)
-                archive = to_bytes(episode)
-                self._rows("INSERT OR IGNORE INTO episodes VALUES (?, ?)", episode.id, archive)
-
-    def note_start(self, episode_id: str, seed: int) -> None:
-        with self.together():
-            self._rows("INSERT OR IGNORE INTO starts VALUES (?, ?)", episode_id, seed)
-
-    def start(self, episode_id: str) -> int | None:
-        """The seed that its environment was reset with. Without a note, a run's id tells that."""
-        if found := self._added_rows("starts", "SELECT seed FROM starts WHERE id = ?", episode_id):
-            return found[0][0]
-        if parts := re.fullmatch(r"(?:earlier-)*s(\d+)-i(\d+)-e(\d{1,6})", episode_id):
-            seed, iteration, index = map(int, parts.groups())
-            return derive_seeds(seed, Stream.RESETS, iteration, index + 1)[index]
-        return None
-
     def ids(self, state: str, iteration: int | None = None) -> list[str]:
         where = "state = ?" + ("" if iteration is None else " AND iteration = ?")
         values = (state,) if iteration is None else (state, iteration)
@@ -73,8 +49,53 @@ class Ledger(Database):
     def requested(self) -> list[str]:
         return self._column("SELECT id FROM ledger ORDER BY position")
 
-    def open_requests(self) -> list[Episode]:
-        return [self.episode(name) for name in self.ids(OPEN)]
+    def open_requests(self) -> list[Subject]:
+        return [self.subject(name) for name in self.ids(OPEN)]
+
+    def outcomes(self, before: float = math.inf) -> dict[str, bool]:
+        """Whether the scorer could score each episode. One that was withdrawn, or was only shown
+        to a rater, says nothing of that. Nor do iterations before the scorer first worked."""
+        query = """SELECT id, state FROM ledger WHERE state != ? AND iteration < ?
+            AND iteration >= (SELECT min(iteration) FROM ledger WHERE state = ?)
+            ORDER BY position"""
+        kinds, states = self.kinds(), self._rows(query, OPEN, before, DONE)
+        closed = {row[0] for row in self._added_rows("closed", "SELECT id FROM closed")}
+        return {
+            name: state == DONE
+            for name, state in states
+            if kinds.get(name) not in (RATING, COMPARISON) and (state == DONE or name not in closed)
+        }
+
+    def raters(self) -> dict[int, str]:
+        """By event, where a name was given."""
+        return dict(self._added_rows("raters", "SELECT event, name FROM raters"))
+
+    def rater(self, episode_id: str) -> str | None:
+        """Who gave the answer that stands."""
+        query, event = "SELECT name FROM raters WHERE event = ?", self._field("event", episode_id)
+        return next((row[0] for row in self._added_rows("raters", query, event)), None)
+
+    def answer_by(self, episode_id: str, rater: str) -> str | None:
+        """The request that holds this rater's answer to that one, if there is any."""
+        origin = self.origin(episode_id)
+        names = origin, *self.repeats_of(origin)
+        return next(
+            (n for n in names if (self.rater(n) or "").casefold() == rater.casefold()), None
+        )
+
+    def _request_for(self, episode_id: str, rater: str | None) -> str:
+        """A further rater's answer gets a request of its own, outside the budget."""
+        if rater is None:
+            return episode_id
+        if own := self.answer_by(episode_id, checked_rater(rater)):
+            return own
+        taken = self.state(episode_id) == DONE and self.rater(episode_id) is not None
+        return self.repeat(episode_id, INHERITED) if taken else episode_id
+
+    def _sign(self, episode_id: str, rater: str | None) -> None:
+        if rater is not None:
+            event = self._field("event", episode_id)
+            self._rows("INSERT OR IGNORE INTO raters VALUES (?, ?)", event, checked_rater(rater))
 
     def revisions(self, before: float = math.inf) -> dict[str, int]:
         """For each result before that iteration, a number that changes whenever the result does."""
@@ -95,18 +116,6 @@ class Ledger(Database):
     def reason(self, episode_id: str) -> str | None:
         """Why a request failed."""
         return self._field("reason", episode_id)
-
-    def archive(self, episode_id: str) -> bytes:
-        if not (found := self._column("SELECT archive FROM episodes WHERE id = ?", episode_id)):
-            raise UserError(f"{self._name} does not hold the episode {episode_id!r}")
-        return found[0]
-
-    def episode(self, episode_id: str) -> Episode:
-        archive = self.archive(episode_id)
-        try:
-            return from_bytes(episode_id, archive)
-        except (BadZipFile, KeyError, ValueError) as error:
-            raise UserError(f"{episode_id} in {self._name} is damaged: {error}") from error
 
     def rewards(self, episode_id: str) -> Result:
         """A score of shape (), a reward for each step, or a dict of those."""
@@ -152,14 +161,21 @@ class Ledger(Database):
         query = "SELECT score IS NULL FROM ledger WHERE state = ? AND id != ? LIMIT 1"
         return next(map(bool, self._column(query, DONE, but)), None)
 
-    def tell(self, episode_id: str, result: Any, correct: bool = False) -> bool:
+    def tell(
+        self, episode_id: str, result: Any, correct: bool = False, rater: str | None = None
+    ) -> bool:
         """Record a result, and say whether it was news.
 
         Components join those that the episode has already. Only `correct` replaces a value, or
         brings back one that was withdrawn.
         """
-        steps = self.steps(episode_id)
+        steps, kind = self.steps(episode_id), self.kind(episode_id)
+        if kind != SCORE:
+            result = checked_verdict(episode_id, kind, result)
+        elif rater is not None:
+            checked_result(episode_id, steps, result)  # before a request is made for it
         with self.together():
+            episode_id = self._request_for(episode_id, rater)
             before = self.rewards(episode_id) if self.state(episode_id) == DONE else None
             if isinstance(result, Mapping):
                 result = self._joined(episode_id, steps, result, before, correct)
@@ -173,6 +189,7 @@ class Ledger(Database):
             if not correct:
                 self._refuse_withdrawn(episode_id, {n: told[n] for n in told.keys() - known})
             self._add_result(episode_id, result)
+            self._sign(episode_id, rater)
         return True
 
     def _joined(
@@ -199,15 +216,23 @@ class Ledger(Database):
                 )
 
     def take(
-        self, episode_id: str, result: Any, correct: bool, check: Callable[[str, Result], None]
+        self,
+        episode_id: str,
+        result: Any,
+        correct: bool,
+        check: Callable[[str, Result], None],
+        rater: str | None = None,
     ) -> None:
-        """`tell`, unless `check` raises. None or NaN is a failure, and gives a warning."""
+        """`tell`, unless `check` raises. None or NaN is a failure, and gives a warning; from a
+        rater it only means "cannot tell"."""
         try:
             with self.together():
-                self.tell(episode_id, result, correct)
+                self.tell(episode_id, result, correct, rater)
                 check(episode_id, self.rewards(episode_id))
         except NoScoreError as error:
-            if self.fail(episode_id, str(error), correct):
+            if self.kind(episode_id) in (RATING, COMPARISON):
+                self.fail(episode_id, CANNOT_TELL, correct, final=True, rater=rater)
+            elif self.fail(episode_id, str(error), correct, rater=rater):
                 warnings.warn(f"recorded as failed: {error}", stacklevel=3)
 
     def note_call(self, episode_id: str, scorer: str, returned: str) -> None:
@@ -267,17 +292,24 @@ class Ledger(Database):
             self._rows("INSERT INTO components VALUES (?, ?, ?, ?)", event, name, *_encoded(values))
 
     def fail(
-        self, episode_id: str, reason: str, correct: bool = False, final: bool = False
+        self,
+        episode_id: str,
+        reason: str,
+        correct: bool = False,
+        final: bool = False,
+        rater: str | None = None,
     ) -> bool:
         """Record that there is no score. With `correct`, that withdraws one.
 
         A request that was withdrawn, or is `final`, is never opened again.
         """
         with self.together():
+            episode_id = self._request_for(episode_id, rater)
             if (state := self.state(episode_id)) == DONE:
                 self._refuse_unless(correct, episode_id)
             if state != FAILED:
                 self._add_event(episode_id, FAILED, reason=reason)
+                self._sign(episode_id, rater)
             if final or state == DONE:
                 self._rows("INSERT OR IGNORE INTO closed VALUES (?)", episode_id)
         return state != FAILED
@@ -298,11 +330,6 @@ class Ledger(Database):
                     reopened.append(name)
         return reopened
 
-    def drop_episodes(self, episode_ids: Iterable[str]) -> None:
-        with self.together():
-            for name in episode_ids:
-                self._rows("DELETE FROM episodes WHERE id = ?", name)
-
     def _refuse_unless(self, correct: bool, episode_id: str) -> None:
         if not correct:
             raise UserError(
@@ -321,12 +348,6 @@ class Ledger(Database):
         query = "INSERT INTO events (id, state, score, reason, rewards) VALUES (?, ?, ?, ?, ?)"
         self._rows(query, episode_id, state, score, reason, rewards)
         self._rows("UPDATE requests SET event = last_insert_rowid() WHERE id = ?", episode_id)
-
-    def _field(self, column: str, episode_id: str) -> Any:
-        query = f"SELECT {column} FROM ledger WHERE id = ?"
-        if not (isinstance(episode_id, str) and (found := self._column(query, episode_id))):
-            raise UserError(f"episode {episode_id!r} was not asked for")
-        return found[0]
 
 
 def _encoded(values: np.ndarray | None) -> tuple[float | None, bytes | None]:

@@ -1,5 +1,6 @@
 """Paying for open requests: one call each, recorded as it ends, and what stops the paying."""
 
+import math
 import threading
 import warnings
 from collections import deque
@@ -7,7 +8,7 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, RATING, Subject
 from gp_rl.errors import UserError
 from gp_rl.rewards.calling import Answer, RewardFunction, failure_of
 from gp_rl.rewards.combining import Combiner
@@ -18,6 +19,7 @@ from gp_rl.rewards.inspection import Inspector
 from gp_rl.rewards.labels import label
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.results import NoScoreError
+from gp_rl.rewards.verdicts import CANNOT_TELL
 from gp_rl.rewards.workers import NotCalledError
 
 
@@ -40,7 +42,8 @@ class Scorer:
     ) -> None:
         self.config, self._takes_late, self._budget = config, takes_late, budget
         self._name, self._calls = str(label(reward)), Dispatcher(reward, config, executor)
-        self._inspector = Inspector(combiner or Combiner(), config.max_failures)
+        self._inspector = Inspector(combiner or Combiner(), config.streak)
+        self._trial: str | None = None  # a request that shows whether the scorer still works
         self._streak: list[str] = []  # the latest requests, if they all failed
         self._kept: WeakKeyDictionary[Future, Answer] = WeakKeyDictionary()
         self._keeping = threading.Lock()
@@ -63,15 +66,15 @@ class Scorer:
                     if stop:  # another call that was under way
                         warnings.warn(str(error), stacklevel=1)
                     stop = stop or error
-                if len(self._streak) >= self.config.max_failures:
+                if self._seems_broken(ledger, waiting):
                     doomed += self._streak
                     stop, self._streak = stop or self._broken(ledger), []
             if stop:
                 calls.cancel_queued()
             while waiting and not stop and calls.has_room():
                 if ledger.state(name := waiting.popleft()) == OPEN:
-                    episode = ledger.episode(name)
-                    future = calls.start(episode)
+                    episode = ledger.subject(name)
+                    future = calls.start(episode, ledger.kind(name))
                     ledger.hold()
                     # Record the result as it arrives, even if the trainer is busy or has given up.
                     future.add_done_callback(partial(self._keep_quietly, ledger, episode))
@@ -84,9 +87,26 @@ class Scorer:
         if stop:
             raise stop
 
+    def _seems_broken(self, ledger: Ledger, waiting: deque[str]) -> bool:
+        """A streak of failures may be an edge that the policy has found. To tell, it asks again
+        for an episode that was scored."""
+        config, streak, trial = self.config, self._streak, self._trial
+        if len(streak) < config.streak or (trial and ledger.state(trial) == OPEN):
+            return False
+        if trial in streak:
+            ledger.fail(streak.pop(streak.index(trial)), "", final=True)
+            return True
+        if config.max_failures or not (self._takes_late and (scored := ledger.ids(DONE))):
+            return True
+        if ledger.spent() >= (self._budget or math.inf):
+            return len(streak) >= 2 * config.streak
+        self._trial = ledger.repeat(scored[-1], ledger.last_iteration())
+        waiting.appendleft(self._trial)
+        return False
+
     def _broken(self, ledger: Ledger) -> UserError:
         return UserError(
-            f"{self.config.max_failures} episodes in a row got no score, so the run stops "
+            f"{len(self._streak)} episodes in a row got no score, so the run stops "
             f"and can be resumed. The last cause: {ledger.reason(self._streak[-1])}"
         )
 
@@ -122,7 +142,7 @@ class Scorer:
         self._streak += [] if retry else [name]
         return retry
 
-    def _keep(self, ledger: Ledger, episode: Episode, future: Future) -> Answer:
+    def _keep(self, ledger: Ledger, episode: Subject, future: Future) -> Answer:
         """Put what a finished call returned into the ledger, once."""
         with self._keeping:
             if future not in self._kept:
@@ -135,7 +155,7 @@ class Scorer:
                 self._kept[future] = kept
             return self._kept[future]
 
-    def _write(self, ledger: Ledger, episode: Episode, answer: Answer) -> Answer:
+    def _write(self, ledger: Ledger, episode: Subject, answer: Answer) -> Answer:
         """Returns the answer with what the ledger has found wrong with it."""
         with ledger.together():
             try:
@@ -144,7 +164,10 @@ class Scorer:
                     # If a score was told from outside in the meantime, the history keeps both.
                     ledger.tell(episode.id, answer.result, correct=True)
             except NoScoreError as error:
-                answer = answer._replace(failure=str(error))
+                if ledger.kind(episode.id) not in (RATING, COMPARISON):
+                    answer = answer._replace(failure=str(error))
+                elif ledger.state(episode.id) != DONE:
+                    ledger.fail(episode.id, CANNOT_TELL, final=True)
             except UserError as error:
                 answer = answer._replace(mistake=str(error))
             reason = f"{answer.mistake}: {answer.quoted}" if answer.mistake else answer.failure
@@ -153,7 +176,7 @@ class Scorer:
             ledger.note_call(episode.id, self._name, str(answer.text))
         return answer
 
-    def _keep_quietly(self, ledger: Ledger, episode: Episode, future: Future) -> None:
+    def _keep_quietly(self, ledger: Ledger, episode: Subject, future: Future) -> None:
         """`_keep` in the executor's thread. Errors are left for `_settle` to report."""
         try:
             self._keep(ledger, episode, future)
@@ -173,7 +196,7 @@ class Scorer:
         self._calls.close()
 
 
-def _answer_of(episode: Episode, future: Future) -> Answer:
+def _answer_of(episode: Subject, future: Future) -> Answer:
     if future.cancelled():
         raise NotCalledError(f"the executor cancelled the call for episode {episode.id}")
     if (error := future.exception()) is None:

@@ -1,11 +1,13 @@
 """The sheet of `gp-rl ask`, filled in by a person or a program, goes into the ledger."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gp_rl.episodes import COMPARISON, RATING, SCORE
 from gp_rl.errors import UserError
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
@@ -13,6 +15,7 @@ from gp_rl.rewards.numerals import decimal_mark, read_number
 from gp_rl.rewards.results import FAILED_WORDS, NoScoreError
 from gp_rl.rewards.sheet_rows import Row, read_rows
 from gp_rl.rewards.tables import Cell
+from gp_rl.rewards.verdicts import CANNOT_TELL, in_words
 
 EPISODES = "episodes"  # the folder, in the run's, of the files that a sheet names
 EPISODE_FILE = re.compile(rf"(?P<run>.*?)/?(?:(?<![^/]){EPISODES}/)(?P<id>[^/]+)\.(?:npz|gif)")
@@ -33,28 +36,37 @@ class Terms(NamedTuple):
         return ["id", "file", *names]
 
 
-def tell_sheet(ledger: Ledger, path: Path, terms: Terms, correct: bool = False) -> list[Scores]:
-    """Record all of the sheet or, after an error, none of it. Returns the rows that were new."""
-    rows = read_rows(path, set(ledger.requested()))
+def tell_sheet(
+    ledger: Ledger, path: Path, terms: Terms, correct: bool = False, rater: str | None = None
+) -> list[Scores]:
+    """Record all of the sheet or, after an error, none of it. Returns the rows that were new.
+
+    `rater` is for the rows that name none.
+    """
+    rows = [
+        r._replace(rater=r.rater or rater or "") for r in read_rows(path, set(ledger.requested()))
+    ]
     shown = {
         mark: f"{cell!r} in {row.place}"
         for row in reversed(rows)
         for cell in row.cells.values()
         if isinstance(cell, str) and (mark := decimal_mark(cell))
     }
-    seen: dict[tuple[str, str], tuple[str, float | None]] = {}
+    seen: dict[tuple[str, ...], tuple[str, float | None]] = {}
     news = []
     with ledger.together():
         for row in rows:
             try:
                 _check_file(ledger, row, terms.folder)
                 scores = {
-                    _known(name, terms): _score(cell, row.usual_mark, shown)
+                    _known(name, terms): _score(cell, ledger.kind(row.id), row.usual_mark, shown)
                     for name, cell in row.cells.items()
                     if cell != ""
                 }
                 for name, score in scores.items():
-                    place, earlier = seen.setdefault((row.id, name), (row.place, score))
+                    place, earlier = seen.setdefault(
+                        (row.id, name, row.rater.casefold()), (row.place, score)
+                    )
                     if earlier != score:
                         raise UserError(f"{row.id} has another score in {place}")
                 news += [scores] if _record(ledger, row, scores, correct, terms) else []
@@ -101,9 +113,11 @@ def _known(name: str, terms: Terms) -> str:
     return matches[0]
 
 
-def _score(cell: Cell, usual_mark: str, shown: dict[str, str]) -> float | None:
+def _score(cell: Cell, kind: str, usual_mark: str, shown: dict[str, str]) -> float | None:
     if not isinstance(cell, str):
         return cell
+    if kind != SCORE and (value := in_words(kind, cell)) is not None:
+        return None if math.isnan(value) else value
     return None if cell.casefold() in FAILED_WORDS else read_number(cell, usual_mark, shown)
 
 
@@ -115,7 +129,10 @@ def _record(ledger: Ledger, row: Row, scores: Scores, correct: bool, terms: Term
     names = terms.components or [name for name in row.cells if name]
     empty = {name: None for name in names if not (isinstance(before, dict) and name in before)}
     told = {name: float("nan") if score is None else score for name, score in scores.items()}
+    rater = row.rater or None
     try:
-        return ledger.tell(row.id, told.get("", empty | told), correct)
+        return ledger.tell(row.id, told.get("", empty | told), correct, rater)
     except NoScoreError:
-        return ledger.fail(row.id, "marked as failed in a sheet", correct)
+        unsure = ledger.kind(row.id) in (RATING, COMPARISON)
+        reason = CANNOT_TELL if unsure else "marked as failed in a sheet"
+        return ledger.fail(row.id, reason, correct, unsure, rater)

@@ -26,6 +26,7 @@ class Row(NamedTuple):
     file: str
     cells: dict[str, Cell]  # by component; a plain score has the empty name
     usual_mark: str  # the decimal mark that suits the sheet's separator
+    rater: str = ""
 
 
 def read_rows(path: Path, ids: Collection[str]) -> list[Row]:
@@ -65,7 +66,9 @@ def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
     found = {at: match[1] or "" for at, match in matches if match}
     if names.count("id") > 1 or len({name.casefold() for name in found.values()}) < len(found):
         raise UserError("the header has two id or two score columns; rename one")
-    id_at, file_at = names.index("id"), names.index("file") if "file" in names else -1
+    id_at, file_at, rater_at = (
+        names.index(n) if n in names else -1 for n in ("id", "file", "rater")
+    )
     doubtful = _before_doubtful_commas(table, list(found))
     for place, given in table.records:
         cells = given + [""] * (len(names) + 1)
@@ -83,7 +86,7 @@ def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
         if any(texts[at] for at in found):
             scores = {part: cells[at] for at, part in found.items()}
             mark = "," if table.separator == ";" else "."
-            yield Row(place, texts[id_at].casefold(), texts[file_at], scores, mark)
+            yield Row(place, texts[id_at].casefold(), texts[file_at], scores, mark, texts[rater_at])
 
 
 def _check_quotes(place: str, texts: list[str], separator: str, ids: Collection[str]) -> None:

@@ -57,10 +57,12 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         method["best"] = {
             "estimate": None,
             "merit": None,
+            "chances": {},
             "episodes": episodes,
             "shown": episodes,
         } | method["best"]
-        method["record"]["errors"], method["explorer"] = [], {"repeatable": False}
+        method["record"] |= {"errors": [], "judged": 0, "foreseen": 0}
+        method["explorer"] = {"repeatable": False}
     return {"goals": 0} | old | {"version": 2, "reward_model": model}
 
 

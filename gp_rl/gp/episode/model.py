@@ -12,18 +12,20 @@ from gpytorch.kernels import Kernel, RBFKernel
 from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 
+from gp_rl.compute.moments import unit
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.embeddings import EMBEDDINGS
 from gp_rl.gp.episode.features import smooth_kernel
 from gp_rl.gp.episode.likelihoods import likelihood_for
 from gp_rl.gp.episode.likelihoods.laplace import Density
+from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.priors import FeatureVariances
 from gp_rl.gp.episode.solver import Contrasts, Posterior, Prior
 from gp_rl.gp.episode.steps import Steps
 from gp_rl.gp.episode.terms import TERMS
 from gp_rl.gp.episode.terms.base import Reference, Term
-from gp_rl.gp.episode.terms.level_two import LevelTwo
+from gp_rl.gp.episode.terms.level_two import ANCHORS, LevelTwo
 from gp_rl.gp.episode.unit import rounded
 from gp_rl.gp.exact import AddedTerm, ExactNormal
 from gp_rl.gp.noisy_kernel import in_float64
@@ -132,7 +134,11 @@ class EpisodeGP(gpytorch.models.GP):
         """Add episodes, each with one score or a reward for each step. The work is linear in
         their steps, whatever was observed before."""
         episodes = [episode.clone() for episode in self._checked(episodes)]
-        values, likelihood = self._checked_rewards(episodes, rewards), self.likelihood
+        if isinstance(likelihood := self.likelihood, Verdicts):
+            likelihood.verdicts += rewards
+            values = [np.array([verdict.value]) for verdict in rewards]
+        else:
+            values = self._checked_rewards(episodes, rewards)
         self._follow_kernel()
         self.features = torch.cat([self.features, self.design(episodes)])
         self.episodes += episodes
@@ -158,11 +164,26 @@ class EpisodeGP(gpytorch.models.GP):
 
     def fit_terms(self, updates: int = 50, seed: int = 0) -> None:
         """Train the terms' own parameters on the observed totals. They count after `rebase`."""
-        tame = (~self.likelihood.wild).nonzero()[:, 0].tolist()
+        likelihood, tame = self.likelihood, (~self.likelihood.wild).nonzero()[:, 0].tolist()
         scored = Steps([self.episodes[row] for row in tame], self.columns, self.origin)
+        scores, sites = likelihood.targets, None
+        if isinstance(likelihood, Verdicts):
+            self.weights()
+            size = unit(likelihood.latent.std(correction=0), likelihood.latent.mean())
+            scores, sites = (
+                (likelihood.latent - likelihood.latent.mean()) / size,
+                likelihood.about(tame[-ANCHORS:]),
+            )
+            sites = sites._replace(
+                targets=(sites.targets - sites.mixing.sum(1) * likelihood.latent.mean()) / size,
+                noise=sites.noise / size**2,
+            )
         for term in self.terms:
             with blame(f"the term {term.name!r} failed"):
-                term.fit(scored, self.likelihood.targets[tame].clamp(-TAME, TAME), updates, seed)
+                if sites and isinstance(term, LevelTwo):
+                    term.fit_sites(self.episodes, sites, updates, seed)
+                else:
+                    term.fit(scored, scores[tame].clamp(-TAME, TAME), updates, seed)
         self.variances.move_priors([term.prior for term in self.terms])
 
     def _take_features(self, features: Tensor) -> None:
@@ -227,11 +248,13 @@ class EpisodeGP(gpytorch.models.GP):
 
         `most_steps` thins out each episode's per-step rewards, but not its total.
         """
-        rows, likelihood = list(indices), self.likelihood
+        if isinstance(self.likelihood, Verdicts):
+            with torch.no_grad():
+                self.likelihood.posterior(self.prior(None), self.features)  # sites for the newest
+        rows, mixing, targets, noise = self.likelihood.about(indices)
         prior = self.prior(self._contrasts_of(rows, most=most_steps))
         features = self.linked(self.design([self.episodes[row] for row in rows]), rows)
-        noise = likelihood.training_noise()[rows]
-        return Posterior(prior, features, likelihood.targets[rows], noise).log_evidence()
+        return Posterior(prior, mixing @ features, targets, noise).log_evidence()
 
     def noise_of(self, episodes: Sequence[Tensor]) -> Tensor:
         """The noise variance of each episode's score."""

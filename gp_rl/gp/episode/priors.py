@@ -88,4 +88,4 @@ class FeatureVariances(Module):
 
 
 def prior_slopes(module: Module) -> Tensor:
-    return torch.cat([prior.slope(get(module)) for _, _, prior, get, _ in module.named_priors()])
+    return torch.cat([prior.slope(get(own)) for _, own, prior, get, _ in module.named_priors()])

@@ -13,7 +13,7 @@ from torch import Tensor
 from gp_rl.compute.moments import unit, weighted_moments
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.envs.transitions import columns_for
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, Subject
 from gp_rl.kernels import Columns
 from gp_rl.pg.agent.advantages import Critic, loss_weights
 from gp_rl.pg.agent.batch import Batch
@@ -22,6 +22,7 @@ from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.config import Learning, Plan, Surrogate
+from gp_rl.pg.methods.matches import Match
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.methods.sandbox import Sandbox
 from gp_rl.pg.methods.search import Found
@@ -63,14 +64,16 @@ class Paid:
     score of shape (), a reward for each step, or None if a component is missing."""
 
     def __init__(
-        self, whole: Batch, rule: Rule, scored: list[Scored], found: Sequence[Episode] = ()
+        self, whole: Batch, rule: Rule, scored: list[Scored], found: Sequence[Subject] = ()
     ) -> None:
         self.indices, self.scored, self.found = rule.indices.tolist(), scored, found
         self.results: list[Any] = [one.combined for one in scored]
         self.has_scores = any(result is not None and result.ndim == 0 for result in self.results)
         self.totals = rule.weights.new_tensor(np.array([one.total for one in scored], float))
         self.mean_total = (
-            float(self.totals.mean() if found else rule.weights @ self.totals) if scored else None
+            float(self.totals.mean() if found else rule.weights @ self.totals)
+            if scored and scored[0].kind != COMPARISON
+            else None
         )
         self.batch, self.rows = whole.subset(rule.indices)
         self.weights = self.batch.per_step(rule.weights)  # w_i, on each step of episode i
@@ -90,6 +93,7 @@ class Estimator(ABC):
     critic_clocks = 0  # inputs of the critic beside the state
     reward_model: RewardModel | None = None
     found: Sequence[Found] = ()  # episodes from outside the batch, which `choose` asks for instead
+    matches: Sequence[Match] = ()  # if there are any, it asks only for these pairs of the `found`
 
     @abstractmethod
     def __init__(self, context: Context) -> None: ...

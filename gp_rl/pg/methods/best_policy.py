@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from gp_rl.episodes import COMPARISON, RATING, SCORE
 from gp_rl.reward_model.chain import Chain
 from gp_rl.reward_model.forecast import Forecast
+from gp_rl.reward_model.model import RewardModel
 from gp_rl.reward_model.scored_region import MARGIN
 from gp_rl.rewards.reading import Scored
 
@@ -15,13 +17,27 @@ SURPRISE = 1.5  # times as far from the prediction as the interval's end
 FEWEST, REMEMBERED = 10, 64  # errors that intervals are widened by
 
 
-class Best(NamedTuple):
-    """The iteration that the best policy acted in, and its return with a 90% interval."""
-
+class _Return(NamedTuple):
     iteration: int
     estimate: float
     low: float
     high: float
+
+
+class Best(_Return):
+    """The iteration that the best policy acted in, and its return with a 90% interval.
+
+    Attributes:
+        failure_rate: the share of its episodes on which the scorer is expected to fail.
+        within_limits: the chance that an episode keeps all `limits`; None if there are none.
+    """
+
+    failure_rate = 0.0
+    within_limits: float | None = None
+
+    def __repr__(self) -> str:
+        notable = {k: v for k, v in vars(self).items() if v != getattr(Best, k)}
+        return f"Best({', '.join(f'{k}={v!r}' for k, v in (self._asdict() | notable).items())})"
 
 
 def estimates(prefix: str, values: list[Any] | None = None) -> dict[str, Any]:
@@ -33,11 +49,12 @@ def estimates(prefix: str, values: list[Any] | None = None) -> dict[str, Any]:
 class TrackRecord:
     """Predictions by a model that had not seen a score, against what the score turned out to be."""
 
-    STORED = ("rows", "checked", "covered", "surprised", "errors")
+    STORED = ("rows", "checked", "covered", "surprised", "errors", "judged", "foreseen")
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []  # since the last report
         self.checked = self.covered = 0
+        self.judged = self.foreseen = 0  # verdicts, and those of them that were the likeliest
         self.surprised = False
         self.errors: list[float] = []  # the latest, as multiples of the way to the interval's end
 
@@ -53,7 +70,14 @@ class TrackRecord:
             np.random.default_rng(seed),
             wider * self.widening if forecast.likelihood.additive else 1.0,
         )
-        for index, result in zip(indices, results, strict=True):
+        rows, reports = iter(indices), forecast.likelihood.reports
+        for result in results:
+            index = next(rows)
+            if result.kind == COMPARISON:
+                lead = float(forecast.mean[index] - forecast.mean[next(rows)])
+                self._count(result.total != 0.5, result.total == (lead > 0))
+            if reports == COMPARISON or result.kind not in (reports, SCORE):
+                continue
             if (paid := result.total) is None or not forecast.whole:  # a component is missing
                 continue
             values = forecast.scores([index], rng)[0]
@@ -61,12 +85,17 @@ class TrackRecord:
             self.rows.append(
                 {"id": result.id, "predicted": mean, "low": low, "high": high, "paid": paid}
             )
+            self._count(reports != SCORE, round(mean) == paid)
             self.checked += 1
             self.covered += low <= paid <= high
             reach = abs((high if paid > mean else low) - mean) / widening
             self.surprised |= abs(paid - mean) > SURPRISE * reach
             if reach and forecast.likelihood.additive and forecast.unit.varied:
                 self.errors = [*self.errors[1 - REMEMBERED :], abs(paid - mean) / reach]
+
+    def _count(self, counts: bool, foreseen: bool) -> None:
+        self.judged += counts
+        self.foreseen += counts and foreseen
 
     @property
     def widening(self) -> float:
@@ -82,7 +111,10 @@ class TrackRecord:
     def report(self) -> dict[str, Any]:
         rows, self.rows = self.rows, []
         errors = [abs(row["paid"] - row["predicted"]) for row in rows]
-        return {
+        verdicts = (
+            {"judged": self.judged, "foreseen": self.foreseen / self.judged} if self.judged else {}
+        )
+        return verdicts | {
             "predictions": rows,
             "prediction_error": float(np.mean(errors)) if rows else None,
             "coverage": self.covered / self.checked if self.checked else None,
@@ -96,7 +128,7 @@ class Champion:
     favours lucky episodes. Both are kept, and judged again by every later model.
     """
 
-    STORED = ("iteration", "challengers", "episodes", "shown", "estimate", "merit")
+    STORED = ("iteration", "challengers", "episodes", "shown", "estimate", "merit", "chances")
 
     def __init__(self) -> None:
         self.iteration = self.challengers = 0
@@ -105,6 +137,7 @@ class Champion:
         self.forecasts: list[Any] = [None, None]  # of the two
         self.estimate: Any = None  # the return and its interval, in the standard unit
         self.merit: Any = None
+        self.chances: dict[str, float] = {}  # the log's entries on failures and limits
 
     def challenge(
         self,
@@ -115,14 +148,16 @@ class Champion:
     ) -> None:
         """`noiseless` rolls the challenger out anew."""
         self.challengers += 1
-        if self.episodes and self.forecasts[0].belief is not judge.chain.belief:
+        if self.episodes and (
+            self.forecasts[0].belief is not judge.chain.belief or judge.model.failures.worked
+        ):
             self.judge_again(judge)
         merit = judge.merit(forecast, distances)
         if not self.episodes or merit >= self.merit:
             self.iteration, self.merit = self.challengers, merit
             self.episodes, self.shown = list(forecast.episodes), noiseless()
             self.forecasts = [forecast, judge.chain.forecast(self.shown)]
-            self.estimate = judge.estimate(self.forecasts[1])
+            self._show(judge)
 
     def forecast_anew(self, chain: Chain) -> None:
         self.forecasts = list(map(chain.forecast, (self.episodes, self.shown), self.forecasts))
@@ -130,7 +165,13 @@ class Champion:
     def judge_again(self, judge: "Judge") -> None:
         self.forecast_anew(judge.chain)
         self.merit = judge.merit(self.forecasts[0], judge.chain.distance(self.episodes))
-        self.estimate = judge.estimate(self.forecasts[1])
+        self._show(judge)
+
+    def _show(self, judge: "Judge") -> None:
+        self.estimate, self.chances = (
+            judge.estimate(self.forecasts[1]),
+            judge.chances(self.forecasts[1]),
+        )
 
     def report(self, informed: bool = True) -> dict[str, Any]:
         """No estimate is given that omits a component, or that rests on no score."""
@@ -140,14 +181,30 @@ class Champion:
             if informed and forecast and forecast.whole
             else None
         )
-        return {"best_iteration": self.iteration or None, **estimates("best", values)}
+        return {
+            "best_iteration": self.iteration or None,
+            **estimates("best", values),
+            "best_failure_rate": None,
+            **self.chances,
+        }
 
 
 class Judge(NamedTuple):
-    chain: Chain
+    model: RewardModel
     penalty: float  # for each deviation that a step lies outside the scored region
     widening: float
     seed: int
+
+    @property
+    def chain(self) -> Chain:
+        return self.model.chain
+
+    def chances(self, forecast: Forecast) -> dict[str, float]:
+        failures, limits = self.model.failures.worked, self.model.recipe.combiner.limits
+        if not (failures or limits):
+            return {"best_failure_rate": 0.0}
+        failure, within = self.model.chances_of(forecast).mean(1).tolist()
+        return {"best_failure_rate": failure} | ({"best_within_limits": within} if limits else {})
 
     def estimate(self, forecast: Forecast) -> Tensor:
         """The mean score, and the ends of its interval."""
@@ -155,4 +212,6 @@ class Judge(NamedTuple):
 
     def merit(self, forecast: Forecast, distances: Tensor) -> Tensor:
         beyond = (distances - MARGIN).clamp(min=0).sum() / len(forecast.episodes)
-        return self.estimate(forecast)[1] - self.penalty * beyond
+        outlook, rng = self.model.outlook(forecast), np.random.default_rng(self.seed)
+        latent = forecast.likelihood.reports == RATING  # good policies all get the top mark
+        return outlook.mean_score(rng, self.widening, latent)[1] - self.penalty * beyond

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from gp_rl.envs.rollout import TimedAct
 from gp_rl.envs.spaces import ContinuousActions
@@ -11,6 +10,7 @@ from gp_rl.episodes import Episodes
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.methods.edits import plan_of, smooth_noise
 from gp_rl.pg.methods.sandbox import Sandbox
+from gp_rl.reward_model.entries import identity
 from gp_rl.reward_model.model import RewardModel
 
 NOISES, TEMPERATURES = (0.3, 1.6), (0.6, 2.0)  # as multiples of the policy's
@@ -21,10 +21,6 @@ class Candidate(NamedTuple):
     row: int
     start: int  # the seed of its reset
     plan: np.ndarray
-
-
-def identity(steps: Tensor) -> bytes:
-    return steps.numpy(force=True).tobytes()
 
 
 class Candidates:
@@ -86,7 +82,7 @@ class Candidates:
                 self.all.append(Candidate(group, row, starts[row], plans[row]))
                 new.append(steps)
         if new and self._model.taken:
-            forecast = self._model.chain.forecast(new)
+            forecast = self._model.outlook(self._model.chain.forecast(new))
             draws = forecast.draws.numpy(force=True)
             self.means = np.concatenate([self.means, forecast.mean.numpy(force=True)])
             self.draws = np.concatenate([self.draws.reshape(-1, draws.shape[1]), draws])

@@ -46,6 +46,12 @@ class Explorer:
             return count
         return (count + self._context.sandbox.iteration % 2) // 2 if self._model.taken else 0
 
+    def from_batch(self, batch: Batch, picks: list[int]) -> list[Found]:
+        assert batch.source is not None
+        plan, iteration = self._context.plan, self._context.sandbox.iteration
+        starts = derive_seeds(plan.seed, Stream.RESETS, iteration, len(batch))
+        return [Found(batch.source[index], starts[index]) for index in picks]
+
     def search(
         self,
         batch: Batch,
@@ -58,9 +64,7 @@ class Explorer:
     ) -> list[Found]:
         """The batch's `picks`, and up to `count` episodes from outside it."""
         context, model, iteration = self._context, self._model, self._context.sandbox.iteration
-        assert batch.source is not None
-        starts = derive_seeds(context.plan.seed, Stream.RESETS, iteration, len(batch))
-        picked = [Found(batch.source[index], starts[index]) for index in sorted(picks)]
+        picked = self.from_batch(batch, sorted(picks))
         asked = [*pending, *(model.recipe.steps(one.episode) for one in picked)]
         noise, actor = math.exp(self._log_noise(allowance.progress)), Actor(context.policy)
         search = Search(
@@ -94,7 +98,7 @@ class Explorer:
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""
         policy = agent.policy
-        if self.repeatable and self._model.chain.fitted().max() > own_score:
+        if self.repeatable and self._model.worth_of_paid().max() > own_score:
             episode = best_paid(self._model, ledger, 1)[0].episode
             plan = torch.as_tensor(plan_of(episode.actions, policy.actions), device=policy.device)
             states = policy.scaler(policy.flatten(episode.observations))[:-1]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.episodes import COMPARISON
 from gp_rl.errors import look_up
 from gp_rl.gp.episode.terms.level_two import ENOUGH
 from gp_rl.gp.episode.unit import Unit, rounded
@@ -25,9 +26,10 @@ from gp_rl.pg.config import Learning
 from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
 from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
 from gp_rl.pg.methods.explorer import Explorer, all_alike
+from gp_rl.pg.methods.matches import matches_among
 from gp_rl.pg.methods.pacing import Allowance, Pacer
 from gp_rl.quadrature import SELECTORS, Rule
-from gp_rl.reward_model.choice import pick, uncertainty
+from gp_rl.reward_model.choice import pick, safe_enough, uncertainty
 from gp_rl.reward_model.combined import CombinedForecast
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.reward_model.recipe import Recipe
@@ -104,16 +106,18 @@ class PosteriorReward(Estimator):
         with ledger.unchanging():
             present = set(ledger.ids(OPEN, iteration))
             pending = (name for name in ledger.ids(OPEN) if name not in present)
-            self.pending = [self.recipe.steps(ledger.episode(name)) for name in pending]
+            self.pending = self.recipe.steps_in(map(ledger.subject, pending))
             news = self.reward_model.news(ledger, iteration)
         self._take_in(*news, self.episodes, seed)
+        self.reward_model.failures.catch_up(ledger, iteration, self.episodes, seed)
         if first and self.informed:  # by inherited scores
             self.whole_share = _whole_share(self.reward_model.chain.term_shares())
 
     def reconsider(self, ledger: Ledger, seed: int) -> dict[str, Any]:
         """Take news in between iterations. Returns the log's entries that it changes."""
-        news = self.reward_model.news(ledger, self.champion.challengers + 1)
-        self._take_in(*news, self.reward_model.reference, seed)
+        model, before = self.reward_model, self.champion.challengers + 1
+        self._take_in(*model.news(ledger, before), model.reference, seed)
+        model.failures.catch_up(ledger, before, model.reference, seed)
         if not self.informed:
             return self.champion.report(informed=False)
         self._judge_best_again(seed)
@@ -144,7 +148,9 @@ class PosteriorReward(Estimator):
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         chain, self._seed = self.reward_model.chain, seed
-        self.forecast = forecast = chain.forecast(self.episodes)
+        self.forecast = chain.forecast(self.episodes)
+        self._outlook = forecast = self.reward_model.outlook(self.forecast)
+        self._risks = self.reward_model.failures.chances(self.episodes)
         targets, unknown, self.doubt = uncertainty(forecast)
 
         count, stray, surprised = allowance.most, self._stray(batch), self.record.take_surprise()
@@ -157,16 +163,37 @@ class PosteriorReward(Estimator):
         self.free_distance = FREE_DISTANCE * allowance.rate_after(count)
 
         self._allowance, self.found, picks = allowance, [], list[int]()
-        searched = self.explorer.share(count) if self._searches else 0
-        if count > searched:
-            picks = self._informative(batch, targets, count - searched, stray, seed)
+        compares = self.context.plan.feedback == COMPARISON
+        wanted = count * (1 + compares)
+        searched = self.explorer.share(wanted) if self._searches else 0
+        if wanted > searched and (searched or not compares):
+            picks = self._informative(
+                batch, targets, min(wanted - searched, len(batch)), stray, seed
+            )
         if searched and not allowance.asked:
             known = self.pending, self._ledger, allowance
             picks, self.found = [], self.explorer.search(batch, searched, picks, *known, seed)
+        if compares:
+            picks = self._match(batch, count, searched > 0, seed)
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=unknown.device)
         return Rule(
             indices, unknown.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt())
         )
+
+    def _match(self, batch: Batch, count: int, searched: bool, seed: int) -> list[int]:
+        """Pair up what a search has found, or else episodes of the batch."""
+        plan, found, episodes = self.context.plan, list(self.found), self.episodes
+        chain = self.reward_model.chain if self.selector == "variance" and self.informed else None
+        if searched:
+            episodes = self.recipe.steps_in(one.episode for one in found)
+            count = min(count, len(found) // 2)
+        used, self.matches = matches_among(
+            episodes, count, chain, plan, self.context.sandbox.iteration, seed
+        )
+        self.found = (
+            [found[row] for row in used] if searched else self.explorer.from_batch(batch, used)
+        )
+        return []
 
     @property
     def _may_search(self) -> bool:
@@ -174,7 +201,8 @@ class PosteriorReward(Estimator):
         context = self.context
         own_choice = context.code["acquisition"] is not None or context.surrogate.gradient_aware
         scored = self.scored or not self.informed
-        return self.selector == "search" and self.recipe.short and scored and not own_choice
+        wholes = self.recipe.short and not context.plan.clip_steps
+        return self.selector == "search" and wholes and scored and not own_choice
 
     @property
     def _searches(self) -> bool:
@@ -196,7 +224,7 @@ class PosteriorReward(Estimator):
         rule = selector if acquisition is None else function_of("acquisition", acquisition)
         if rule == "variance" and self.context.surrogate.gradient_aware:
             targets = self._gradient_root(batch, seed)
-        coming = chain.forecast(self.pending) if self.pending else None
+        coming = self.reward_model.outlook(chain.forecast(self.pending)) if self.pending else None
         # A pending episode outside the region will tell as much as the stray one would.
         if (
             coming
@@ -204,7 +232,8 @@ class PosteriorReward(Estimator):
             and outside_share(chain.distance(self.pending)) > OUTSIDE_SHARE
         ):
             stray = None
-        picks = pick(self.forecast, targets, count, rule, seed, stray, coming)
+        among = safe_enough(self._risks, count)
+        picks = pick(self._outlook, targets, count, rule, seed, stray, coming, among)
         if self.selector == "search" and stray is not None and stray not in picks:
             picks[0] = stray
         return picks
@@ -227,16 +256,19 @@ class PosteriorReward(Estimator):
         if not self.informed:
             return None
         self.distances = self.reward_model.chain.distance(self.episodes)
-        if outside_share(self.distances) <= OUTSIDE_SHARE:
+        safe = torch.zeros_like(self._risks)
+        safe[safe_enough(self._risks, 1)] = 1
+        distances = self.distances * batch.per_step(safe)
+        if outside_share(distances) <= OUTSIDE_SHARE:
             return None
-        return int(torch.segment_reduce(self.distances, "sum", lengths=batch.lengths).argmax())
+        return int(torch.segment_reduce(distances, "sum", lengths=batch.lengths).argmax())
 
     def learn(
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective | None, dict[str, Any]]:
         model, episodes = self.reward_model, self.episodes
         self.recipe.check(paid.scored)
-        chosen = [*map(self.recipe.steps, paid.found), *(episodes[i] for i in paid.indices)]
+        chosen = [*self.recipe.steps_in(paid.found), *(episodes[i] for i in paid.indices)]
         if self.informed:
             before = model.chain.forecast(chosen) if paid.found else self.forecast
             wider = OPTIMISED if paid.found and self._allowance.in_rounds else 1.0
@@ -248,6 +280,9 @@ class PosteriorReward(Estimator):
             self.forecast = model.chain.forecast(episodes, self.forecast)
             self.distances = model.chain.distance(episodes)
             self.scored |= paid.has_scores or model.chain.gives_scores
+        model.failures.catch_up(
+            self._ledger, self.context.sandbox.iteration + 1, episodes, self._seed
+        )
         if isinstance(self.forecast, CombinedForecast):
             metrics["components"] = self.forecast.component_means()
         rewards = self.forecast.step_rewards()
@@ -259,6 +294,8 @@ class PosteriorReward(Estimator):
 
         if not (paid.scored or self._is_trusted()):
             return None, metrics
+        if model.has_conditions:
+            rewards = model.outlook(self.forecast).step_rewards()
         rewards = rewards - penalty * (self.distances - self.free_distance).clamp(min=0)
         objective = self.objective(batch, rewards * self._unit_factor(model.chain.unit), critic)
         if self._searches:
@@ -273,7 +310,8 @@ class PosteriorReward(Estimator):
         forecast, distances = self.forecast, self.distances
         if self.recipe.short:
             forecast = judge.chain.forecast(episodes := explorer.noiseless(0))
-            distances, self._own_score = judge.chain.distance(episodes), float(forecast.mean[0])
+            distances = judge.chain.distance(episodes)
+            self._own_score = float(self.reward_model.outlook(forecast).mean[0])
             explorer.repeatable = all_alike(episodes)
         fresh = partial(explorer.noiseless, self.context.sandbox.iteration)
         self.champion.challenge(judge, forecast, distances, fresh)
@@ -282,7 +320,7 @@ class PosteriorReward(Estimator):
 
     def _new_judge(self, penalty: float, seed: int) -> Judge:
         widening = self.record.widening * (OPTIMISED if self._searches else 1)
-        return Judge(self.reward_model.chain, penalty, widening, seed)
+        return Judge(self.reward_model, penalty, widening, seed)
 
     def _is_trusted(self) -> bool:
         """Whether the policy may move on without a new score."""

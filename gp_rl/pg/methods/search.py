@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from gp_rl.envs.spaces import ContinuousActions
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, Episode
 from gp_rl.pg.agent.acting import Actor
-from gp_rl.pg.methods.candidates import Candidate, Candidates, identity
+from gp_rl.pg.methods.candidates import Candidate, Candidates
 from gp_rl.pg.methods.edits import edited, plan_of
 from gp_rl.pg.methods.sandbox import Sandbox
+from gp_rl.reward_model.entries import identity
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.database import FAILED
 from gp_rl.rewards.ledger import Ledger
@@ -28,9 +29,9 @@ class Found(NamedTuple):
 
 def best_paid(model: RewardModel, ledger: Ledger, count: int) -> list[Found]:
     """By the model, since the highest score may be the luckiest."""
-    names, order = list(model.taken), model.chain.fitted().argsort(descending=True, stable=True)
-    best = (names[index] for index in order[:count].tolist())
-    return [Found(ledger.episode(name), ledger.start(name) or 0) for name in best]
+    order = model.worth_of_paid().argsort(descending=True, stable=True)
+    best = (model.paid_episode(row, ledger) for row in order[:count].tolist())
+    return [Found(episode, ledger.start(episode.id) or 0) for episode in best]
 
 
 class Search:
@@ -55,15 +56,19 @@ class Search:
         # A change of one symbol is a long step, so sequences stay bold for longer.
         self.boldness = (1 - progress) ** (1 if self.continuous else 0.5)
 
-        scores = defaultdict(set)
-        for steps, total in zip(model.chain.episodes, model.totals.values(), strict=True):
-            scores[identity(steps)].add(total)
-        noisy = any(len(totals - {None}) > 1 for totals in scores.values())
-        failed = (model.recipe.steps(ledger.episode(name)) for name in ledger.ids(FAILED))
+        scores, totals = defaultdict(set), list(model.totals.values())
+        compared = model.recipe.feedback == COMPARISON
+        for steps, (number, _) in zip(
+            model.chain.episodes, model.chain.entries.sources, strict=True
+        ):
+            scores[identity(steps)].add(None if compared else totals[number])
+        noisy = any(len(found - {None}) > 1 for found in scores.values())
+        failed = model.recipe.steps_in(map(ledger.subject, ledger.ids(FAILED)))
         known = {*map(identity, [*pending, *failed]), *(() if noisy else scores)}
         self.candidates = Candidates(model, actor, sandbox, known)
         repeats = len(model.taken) - len(scores)
-        self.may_repeat = repeats < min(REPEATS, len(model.taken) // REPEAT_EVERY) and not pending
+        due = repeats < min(REPEATS, len(model.taken) // REPEAT_EVERY)
+        self.may_repeat = due and not (pending or compared)
 
     def find(self, count: int, width: int, steps: int, check_policy: bool) -> list[Found]:
         """At most `count`, from `width` candidates a generation. With `check_policy` the first is

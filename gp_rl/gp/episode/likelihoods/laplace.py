@@ -43,7 +43,9 @@ class Laplace(ScoreLikelihood):
         self.register_buffer("pseudo_noise", self.lengths.new_zeros(0))
         self.register_buffer("start", self._flat(self.coordinates()).detach())
         with blame("the likelihood must give a distribution with a mean, a variance and samples"):
-            self.simulate(zeros := self.lengths.new_zeros(1, 2), zeros, np.random.default_rng(0))
+            self.simulate(
+                zeros := self.lengths.new_zeros(1, 2), zeros, zeros, np.random.default_rng(0)
+            )
             means = self.density(zeros.new_tensor([0, 0.1])).mean
             if not (means[1] > means[0] and self._information(zeros[0]).all()):
                 raise UserError("the likelihood's mean must rise with the latent value, from 0 too")
@@ -124,7 +126,9 @@ class Laplace(ScoreLikelihood):
         return super().posterior(prior, features)
 
     @torch.enable_grad()
-    def slopes(self, posterior: Posterior, totals: Tensor, steps: Tensor) -> Tensor:
+    def slopes(
+        self, posterior: Posterior, features: Tensor, totals: Tensor, steps: Tensor
+    ) -> Tensor:
         """By Fisher's identity, with each latent value one deviation to either side of its mode."""
         if not (parameters := self.coordinates()):
             return totals[:, :0]
@@ -141,11 +145,13 @@ class Laplace(ScoreLikelihood):
         information = self.unit.scale**2 * self._information(self._latent(draws.flatten()))
         return information.reciprocal().clamp(*NOISE_RANGE).view_as(draws)
 
-    def expected(self, draws: Tensor) -> Tensor:
+    def expected(self, levels: Tensor, draws: Tensor) -> Tensor:
         means = self.density(self._latent(draws.flatten())).mean.view_as(draws)
         return (means - self.unit.centre) / self.unit.scale
 
-    def simulate(self, draws: Tensor, noise: Tensor, rng: np.random.Generator) -> Tensor:
+    def simulate(
+        self, levels: Tensor, draws: Tensor, noise: Tensor, rng: np.random.Generator
+    ) -> Tensor:
         with seeded(int(rng.integers(2**31))):
             scores = self.density(self._latent(draws.repeat(1, SAMPLES).flatten())).sample()
         return (scores.view(len(draws), -1) - self.unit.centre) / self.unit.scale

@@ -55,10 +55,12 @@ class Student(ScoreLikelihood):
     def coordinates(self) -> list[Tensor]:
         return [self.log_noises, self.log_step_noise, self.log_factors]
 
-    def slopes(self, posterior: Posterior, totals: Tensor, steps: Tensor) -> Tensor:
+    def slopes(
+        self, posterior: Posterior, features: Tensor, totals: Tensor, steps: Tensor
+    ) -> Tensor:
         # Each noise's share of its score's whole noise variance.
         shares = self._shares() * self.log_factors.exp()[:, None]
-        shares = shares * (~self.wild / posterior.noise)[:, None]
+        shares = shares * (~self.wild / posterior.noise[: len(shares)])[:, None]
         step = steps[:, None] * (1 - NOISE_FLOOR / self.step_noise())
         own, precisions = torch.cat([totals @ shares, step], 1), (-self.log_factors).exp()
         own[0] += prior_slopes(self)
@@ -74,6 +76,8 @@ class Student(ScoreLikelihood):
         """The square of the t's scale."""
         return levels[0] + lengths[:, None] * levels[1] + NOISE_FLOOR
 
-    def simulate(self, draws: Tensor, noise: Tensor, rng: np.random.Generator) -> Tensor:
+    def simulate(
+        self, levels: Tensor, draws: Tensor, noise: Tensor, rng: np.random.Generator
+    ) -> Tensor:
         errors = noise.new_tensor(rng.standard_t(FREEDOM, (SAMPLES, draws.shape[1])))
         return (draws[:, None] + noise.sqrt()[:, None] * errors).flatten(1)

@@ -1,7 +1,7 @@
 """`EpisodeKernel` as a term: finite features that give its covariance, and credit by prefixes."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from gp_rl.gp.episode.embeddings import add_parameter
 from gp_rl.gp.episode.features import LIMIT
 from gp_rl.gp.episode.level_two import EpisodeKernel
+from gp_rl.gp.episode.likelihoods.base import Sites
 from gp_rl.gp.episode.steps import Steps
 from gp_rl.gp.episode.terms.base import Online, Reference, Term
 from gp_rl.gp.noisy_kernel import log_prior
@@ -24,6 +25,7 @@ NOISE, NOISE_FLOOR = math.exp(-5), 2e-4
 PRIORS = {"occupancy": -6.0, "trace": -1.0}  # the first gains more from fitting its parameters
 # A term that was fitted to a few scores explains them whatever they are, so its prior starts lower.
 HANDICAP, FEW, ENOUGH = 9.0, 20, 44
+VERDICT_WORTH = 0.5  # in scores
 JITTER = 1e-7
 
 
@@ -43,20 +45,48 @@ class LevelTwo(Term):
         return self.embedding
 
     def fit(self, scored: Steps, scores: Tensor, updates: int, seed: int) -> None:
-        kernel, scores = self.module, scores[-ANCHORS:]
+        scores = scores[-ANCHORS:]
+        self._handicap(len(scores))
+        if (spread := scores.std(correction=0)) > 0:
+            targets = (scores - scores.mean()) / spread
+            self._climb(scored.episodes[-ANCHORS:], targets, lambda gram: gram, updates, seed)
+
+    def fit_sites(self, episodes: Sequence[Tensor], sites: Sites, updates: int, seed: int) -> None:
+        """`fit` for verdicts, each of which tells less than a score."""
+        self._handicap(VERDICT_WORTH * len(sites.targets))
+
+        def observed(gram: Tensor) -> Tensor:
+            return sites.mixing @ gram @ sites.mixing.mT + sites.noise.diag()
+
+        if len(sites.episodes) > 1:
+            self._climb(
+                [episodes[row] for row in sites.episodes], sites.targets, observed, updates, seed
+            )
+
+    def _handicap(self, scores: float) -> None:
+        self.prior = PRIORS[self.name] - float(np.interp(scores, [FEW, ENOUGH], [HANDICAP, 0]))
+
+    def _climb(
+        self,
+        episodes: Sequence[Tensor],
+        targets: Tensor,
+        observed: Callable[[Tensor], Tensor],
+        updates: int,
+        seed: int,
+    ) -> None:
+        """The marginal likelihood. `observed` maps the episodes' covariance to the `targets`'."""
+        kernel = self.module
         assert isinstance(kernel, EpisodeKernel)
-        self.prior = PRIORS[self.name] - float(np.interp(len(scores), [FEW, ENOUGH], [HANDICAP, 0]))
-        if not (spread := scores.std(correction=0)) > 0:
-            return
-        targets = (scores - scores.mean()) / spread
-        kernel.suit(scored.episodes[-ANCHORS:], seed)
+        kernel.suit(episodes, seed)
 
         def loss() -> Tensor:
             embeddings = kernel.embedding(*kernel.reference)
             centre, size = kernel.scaling(embeddings)
             embeddings = (embeddings - centre) / size
-            noise = (NOISE * kernel.log_noise.exp() + NOISE_FLOOR).expand(len(targets))
-            root = torch.linalg.cholesky(kernel.between(embeddings, embeddings) + 1 + noise.diag())
+            noise = (NOISE * kernel.log_noise.exp() + NOISE_FLOOR).expand(len(episodes))
+            root = torch.linalg.cholesky(
+                observed(kernel.between(embeddings, embeddings) + 1 + noise.diag())
+            )
             misfit = whiten(targets[None], root).square().sum() / 2
             return misfit + root.diagonal().log().sum() - log_prior(kernel)
 
@@ -79,7 +109,7 @@ class LevelTwo(Term):
                 optimizer.step()
                 schedule.step()
         with torch.no_grad():
-            kernel.suit(scored.episodes[-1:], seed)  # which lets go of the graph
+            kernel.suit(episodes[-1:], seed)  # which lets go of the graph
 
     @torch.no_grad()
     def prepare(self, reference: Reference) -> None:
