@@ -13,7 +13,7 @@ from gp_rl.reward_model.forecast import Forecast
 
 NEGLIGIBLE = 0.02  # differences between episodes, in units of all scores' spread
 EXTRA_RISK = 0.25  # of failing
-PAIRS = 512  # that the informative ones are chosen from
+PAIRS = 512  # that are drawn from
 
 
 def uncertainty(forecast: Forecast) -> tuple[Tensor, Tensor, float]:
@@ -78,19 +78,16 @@ def safe_enough(risks: Tensor, count: int) -> list[int]:
 def pick_pairs(
     forecast: Forecast | None, size: int, count: int, rng: np.random.Generator
 ) -> list[list[int]]:
-    """`count` pairs among `size` episodes: at random or, with a `forecast` of them, those whose
-    comparisons tell most."""
+    """`count` random pairs among `size` episodes. With a `forecast` of them, each is drawn in
+    proportion to the chance that the model has it the wrong way round."""
     wanted = count if forecast is None else max(PAIRS, count)
     orders = [rng.permutation(size)[: size - size % 2] for _ in range(-(-wanted // (size // 2)))]
     pairs = np.reshape(orders, (-1, 2))[:wanted]
     if forecast is None:
         return pairs.tolist()
     first, second = pairs.T.tolist()
-    root, gaps = (
-        forecast.root[first] - forecast.root[second],
-        forecast.mean[first] - forecast.mean[second],
-    )
-    unknown = root.square().sum(1) + 1e-12
-    # A comparison whose outcome is all but certain tells little.
-    noise = unknown * (gaps.square() / unknown / 2).clamp(max=10).exp()
-    return pairs[reduce_variance(uncertainty(forecast)[0], root, noise, count)].tolist()
+    gaps = (forecast.mean[first] - forecast.mean[second]).abs()
+    unknown = (forecast.root[first] - forecast.root[second]).norm(dim=1)
+    # Two episodes that are the same have nothing to tell.
+    wrong = torch.special.ndtr(-gaps / unknown).where(unknown > 1e-6, 0).numpy(force=True) + 1e-9
+    return pairs[rng.choice(len(pairs), count, False, wrong / wrong.sum())].tolist()

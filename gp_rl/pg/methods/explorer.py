@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch
-from gp_rl.pg.agent.policy import Gaussian
+from gp_rl.pg.agent.policy import Gaussian, Policy
 from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.methods.base import Context
 from gp_rl.pg.methods.edits import plan_of
@@ -19,6 +19,7 @@ from gp_rl.rewards.ledger import Ledger
 from gp_rl.seeds import Stream, derive_seeds
 
 NOISE_FALL = 1.5  # in the log of the actions' noise, over the run
+LIMIT_NOISE_FALL = 2.5  # the same, where there are limits
 ENTROPY_FLOORS = 0.8, 0.15  # shares of the highest entropy, at the start and at the end
 ENTROPY_GAIN = 3.0
 CHECK_EVERY, CHECK_ROUND = 5, 8  # in such iterations and rounds, the noiseless policy is paid for
@@ -94,6 +95,15 @@ class Explorer:
         highest = max(float(np.log(policy.distribution.counts).sum()), 1e-9)
         floor = float(np.interp(progress, [0, 1], ENTROPY_FLOORS))
         return ENTROPY_GAIN * max(floor - entropy / highest, 0)
+
+    def quieten(self, policy: Policy, allowance: Allowance) -> None:
+        """A policy keeps as far from a limit as its noise demands, and its own falls too slowly."""
+        context, distribution = self._context, policy.distribution
+        progress = context.sandbox.iteration / (
+            context.sandbox.iteration + allowance.iterations_left
+        )
+        if isinstance(distribution, Gaussian):
+            distribution.log_std.clamp_(max=context.learning.log_std - LIMIT_NOISE_FALL * progress)
 
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""

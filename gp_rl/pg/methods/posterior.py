@@ -27,7 +27,7 @@ from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
 from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
 from gp_rl.pg.methods.explorer import Explorer, all_alike
 from gp_rl.pg.methods.matches import matches_among
-from gp_rl.pg.methods.pacing import Allowance, Pacer
+from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
 from gp_rl.quadrature import SELECTORS, Rule
 from gp_rl.reward_model.choice import pick, safe_enough, uncertainty
 from gp_rl.reward_model.combined import CombinedForecast
@@ -158,42 +158,42 @@ class PosteriorReward(Estimator):
             count = self.pacer.first(allowance)
         elif allowance.auto:
             doubt = self.doubt if forecast.unit.varied else 1.0
+            if (
+                chain.entries.form
+            ):  # a verdict tells little, so the model is seldom as sure as it seems
+                doubt = max(doubt, ORDINARY_DOUBT)
             pace = self.pacer.next_search if self._searches else self.pacer.next
             count = pace(allowance, doubt, surprised or stray is not None)
         self.free_distance = FREE_DISTANCE * allowance.rate_after(count)
 
         self._allowance, self.found, picks = allowance, [], list[int]()
         compares = self.context.plan.feedback == COMPARISON
-        wanted = count * (1 + compares)
-        searched = self.explorer.share(wanted) if self._searches else 0
-        if wanted > searched and (searched or not compares):
-            picks = self._informative(
-                batch, targets, min(wanted - searched, len(batch)), stray, seed
-            )
+        searched = self.explorer.share(count) if self._searches else 0
+        if count > searched and not compares:
+            picks = self._informative(batch, targets, count - searched, stray, seed)
         if searched and not allowance.asked:
             known = self.pending, self._ledger, allowance
-            picks, self.found = [], self.explorer.search(batch, searched, picks, *known, seed)
+            picks, self.found = (
+                [],
+                self.explorer.search(batch, searched * (1 + 3 * compares), picks, *known, seed),
+            )
         if compares:
-            picks = self._match(batch, count, searched > 0, seed)
+            self._match(batch, count, seed)
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=unknown.device)
         return Rule(
             indices, unknown.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt())
         )
 
-    def _match(self, batch: Batch, count: int, searched: bool, seed: int) -> list[int]:
-        """Pair up what a search has found, or else episodes of the batch."""
-        plan, found, episodes = self.context.plan, list(self.found), self.episodes
-        chain = self.reward_model.chain if self.selector == "variance" and self.informed else None
-        if searched:
-            episodes = self.recipe.steps_in(one.episode for one in found)
-            count = min(count, len(found) // 2)
+    def _match(self, batch: Batch, count: int, seed: int) -> None:
+        """Pair up episodes of the batch, and any that a search has found."""
+        context, informative = self.context, self.selector != "random" and self.informed
+        episodes = self.episodes + self.recipe.steps_in(one.episode for one in self.found)
+        chain = self.reward_model.chain if informative else None
         used, self.matches = matches_among(
-            episodes, count, chain, plan, self.context.sandbox.iteration, seed
+            episodes, count, chain, context.plan, context.sandbox.iteration, seed
         )
-        self.found = (
-            [found[row] for row in used] if searched else self.explorer.from_batch(batch, used)
-        )
-        return []
+        others = [self.found[row - len(batch)] for row in used if row >= len(batch)]
+        self.found = self.explorer.from_batch(batch, used[: len(used) - len(others)]) + others
 
     @property
     def _may_search(self) -> bool:
@@ -241,6 +241,8 @@ class PosteriorReward(Estimator):
     def after_update(self, agent: Agent, ledger: Ledger) -> None:
         if self._searches and self.informed:
             self.explorer.steer(agent, ledger, self._own_score, self._allowance.progress)
+        if self.recipe.combiner.limits:
+            self.explorer.quieten(agent.policy, self._allowance)
 
     def _gradient_root(self, batch: Batch, seed: int) -> Tensor:
         """(J, k): how the sketched gradient varies between the belief's draws."""

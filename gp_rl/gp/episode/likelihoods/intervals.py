@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 FAR = 30.0  # deviations
-LEAST_PRECISION = 1e-3  # of the cavity's. A likely slip asks for a negative one, which no noise has
+LEAST_PRECISION = 1e-3  # of the cavity's
+LEAST_SHARE = 0.4
 
 
 class Intervals(NamedTuple):
@@ -72,7 +73,12 @@ def cavities(gram: Tensor, precisions: Tensor, pulls: Tensor, rows: slice) -> tu
 
 
 def sites(found: Tilted, mean: Tensor, variance: Tensor) -> Tensor:
-    """(2, n): the precisions and pulls that give each cavity its tilted mean and variance."""
-    kept = (1 + variance * found.by_mean_twice).clamp(1e-4, 1 - LEAST_PRECISION)
+    """(2, n): the precisions and pulls that give each cavity its tilted mean and variance.
+
+    A likely slip adds variance, which no Gaussian site can. The other sites remove that much less.
+    """
+    removed = -variance * found.by_mean_twice
+    share = (removed.sum() / removed.clamp(min=1e-12).sum()).clamp(min=LEAST_SHARE)
+    kept = (1 - share * removed).clamp(1e-4, 1 - LEAST_PRECISION)
     precisions = (1 / kept - 1) / variance
     return torch.stack([precisions, precisions * mean + found.by_mean / kept])

@@ -20,7 +20,7 @@ from gp_rl.gp.episode.unit import Unit
 LOG_BLURS, LOGIT_SLIPS = (-6.0, -6.0, -7.0), (-3.5, -3.0, -2.0)
 LOG_OFFSETS = -5.0, -9.0  # the variances of a rater's strictness, and of a step of its drift
 TIE, SPAN = 0.02, 0.6  # half the band for ties; and from the lowest cut-point to the highest
-SLIP_SPREAD, WIDTH_SPREAD = 1.0, 1.5
+SLIP_SPREAD, WIDTH_SPREAD = 0.6, 1.5
 KIND_LEVEL = 100.0  # the variance of where another kind's threshold lies
 SWEEPS, FIRST_SWEEPS, DAMPING = 2, 16, 0.5
 HELD_OUT, SLIP, SCALED = (
@@ -110,7 +110,8 @@ class Verdicts(ScoreLikelihood):
 
     def about(self, episodes: Sequence[int]) -> Sites:
         layout = self.layout
-        rows = torch.isin(layout.firsts, layout.firsts.new_tensor(list(episodes)))
+        sides = torch.stack([layout.firsts, layout.seconds])
+        rows = torch.isin(sides, sides.new_tensor(list(episodes))).any(0)
         mixing = layout.of_rows(torch.ones_like(self.lengths).diag())[rows]
         used = mixing.any(0)
         targets, noise = self.targets - self._offsets, self.training_noise()
