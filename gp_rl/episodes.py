@@ -67,6 +67,7 @@ class Episode:
     observations: Observations  # (T + 1, ...)
     actions: np.ndarray  # (T, ...), as the environment got them
     terminated: bool  # False if a time limit cut it short
+    text: str | None = None  # how it reads, if its environment says
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -129,6 +130,8 @@ class Episodes:
     actions: np.ndarray  # (S, ...), as the environment got them
     samples: np.ndarray  # (S, A), the policy's draws before scaling and clipping
     terminated: np.ndarray  # (N,)
+    masks: np.ndarray | None = None  # (S, options): what was allowed, if the environment said
+    texts: list[str | None] | None = None
 
     def __post_init__(self) -> None:
         # A stored batch has been through JSON, which has only lists.
@@ -150,6 +153,7 @@ class Episodes:
             observations=take(self.observations, np.arange(start, stop + 1) + index),
             actions=self.actions[start:stop].copy(),
             terminated=bool(self.terminated[index]),
+            text=self.texts[index] if self.texts else None,
         )
 
 

@@ -1,8 +1,9 @@
 """Settings as checked dataclass fields. The flags come from them, so no torch is imported."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from numbers import Real
 from pkgutil import resolve_name
 from typing import Any
@@ -73,10 +74,17 @@ class Checked:
             object.__setattr__(self, entry.name, value)
 
 
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not known."""
+    matches = get_close_matches(name.casefold(), list(known), 1, cutoff=0)
+    return "".join(f" (the nearest is {match!r})" for match in matches)
+
+
 def refuse_unknown(settings: dict[str, Any], groups: tuple[Any, ...], command: str) -> None:
     known = {entry.name for group in groups for entry in fields(group)}
     if unknown := sorted(settings.keys() - known):
-        raise UserError(f"unknown setting {unknown[0]!r}; `gp-rl {command} --help` lists them")
+        name = f"{unknown[0]!r}{nearest(unknown[0], known)}"
+        raise UserError(f"unknown setting {name}; `gp-rl {command} --help` lists them")
 
 
 def function_of(what: str, source: Any) -> Callable[..., Any]:

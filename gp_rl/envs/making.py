@@ -1,6 +1,8 @@
 """From a name or a factory to the simulator that suits it."""
 
-from collections.abc import Callable
+import inspect
+import json
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,11 +11,31 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from gp_rl.envs import TASK_IDS
+from gp_rl.envs.designs import DESIGNS
 from gp_rl.envs.mujoco_tasks import TASKS
 from gp_rl.envs.simulators import SeparateEnvs, Simulator, VectorEnvs
 from gp_rl.errors import UserError, blame
+from gp_rl.settings import nearest
 
 EnvSource = str | Callable[[], gym.Env | VectorEnv]
+
+
+def with_options(source: EnvSource, options: Mapping[str, Any] | None) -> EnvSource:
+    """A name is followed by its options as JSON, so that whatever keeps the name keeps them too."""
+    if not isinstance(options, Mapping | None):
+        raise UserError(f"env_options must be a table of names and values, not {options!r}")
+    if not options:
+        return source
+    if not isinstance(source, str):
+        return partial(source, **options)
+    name, earlier = _split(source)
+    with blame("the env_options of a named environment must be plain values"):
+        return f"{name} {json.dumps(earlier | dict(options), sort_keys=True, ensure_ascii=False)}"
+
+
+def _split(source: str) -> tuple[str, dict[str, Any]]:
+    name, brace, rest = source.partition(" {")
+    return name, json.loads(brace + rest) if brace else {}
 
 
 def make_simulator(source: EnvSource, width: int) -> Simulator:
@@ -45,12 +67,27 @@ def make_env(source: EnvSource) -> gym.Env | VectorEnv:
 
 
 def make_named(name: str, **options: Any) -> gym.Env:
-    """One of our tasks, a Gymnasium id, MODULE:ID or MODULE:CLASS."""
+    """One of ours, a Gymnasium id, MODULE:ID or MODULE:CLASS, perhaps `with_options`."""
+    name, stored = _split(name)
+    options = stored | options
+    if name in DESIGNS:
+        return _made(DESIGNS[name], name, options)
     module, _, last = name.rpartition(":")
     found = getattr(import_module(module), last, None) if module else None
     if isinstance(found, type) and issubclass(found, gym.Env) and not _registered_by_user(last):
         return found(**options)
     return gym.make(TASK_IDS.get(name, name), **options)
+
+
+def _made(design: type[gym.Env], name: str, options: dict[str, Any]) -> gym.Env:
+    known = inspect.signature(design).parameters
+    for option in sorted(options.keys() - known.keys()):
+        raise UserError(f"{name!r} has no option {option!r}{nearest(option, known)}")
+    if lacking := [n for n, p in known.items() if p.default is p.empty and n not in options]:
+        raise UserError(
+            f"{name!r} needs {' and '.join(lacking)}, as --env-option NAME=VALUE or in env_options"
+        )
+    return design(**options)
 
 
 def _registered_by_user(name: str) -> bool:

@@ -64,5 +64,8 @@ class MujocoBatch:
         truncated = self.elapsed >= (self.time_limit or np.inf)
         return Transitions(*self.task(physics), np.full(len(live), truncated))
 
+    def masks(self, live: np.ndarray) -> list[None]:
+        return [None] * len(live)
+
     def close(self) -> None:
         self.env.close()

@@ -1,13 +1,16 @@
 """The general paths: any Gymnasium Env or VectorEnv behind one small protocol."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from gp_rl.envs.masks import KEY, METHOD, checked_masks, mask_in
+from gp_rl.envs.spaces import ContinuousActions, actions_of
 from gp_rl.episodes import Observations, take
 from gp_rl.errors import UserError
 
@@ -24,6 +27,7 @@ class Transitions(NamedTuple):
 class Simulator(Protocol):
     """Runs up to `width` episodes side by side. What it returns is the caller's to keep."""
 
+    env: Any  # one of its environments, or the VectorEnv
     observation_space: gym.Space
     action_space: gym.Space
     time_limit: int | None  # the environment's own, if it is known
@@ -37,25 +41,36 @@ class Simulator(Protocol):
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
         """Advance the episodes in the slots `live`."""
 
+    def masks(self, live: np.ndarray) -> list[Any]:
+        """For each of those slots, its action mask as the environment gives it, or None."""
+
     def close(self) -> None: ...
 
 
 def reset_env(env: gym.Env, seed: int) -> Any:
     """The first observation."""
+    return _reset(env, seed)[0]
+
+
+def _reset(env: gym.Env, seed: int) -> Any:
     result = env.reset(seed=seed)
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise UserError("the environment's reset must return (observation, info)")
-    return result[0]
+    return result
 
 
 def step_env(env: gym.Env, action: np.ndarray) -> Any:
     """The observation, the reward, and whether the episode terminated or was truncated."""
+    return _step(env, action)[:4]
+
+
+def _step(env: gym.Env, action: np.ndarray) -> Any:
     result = env.step(action.copy())  # some environments scale or clip it in place
     if not (isinstance(result, tuple | list) and len(result) == 5):
         raise UserError(
             "the environment's step must return (observation, reward, terminated, truncated, info)"
         )
-    return result[:4]
+    return result
 
 
 def _stack(space: gym.Space, observations: Sequence[Any]) -> Observations:
@@ -80,6 +95,8 @@ class SeparateEnvs:
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.env, self.envs, self.make, self.max_width = first, [first], make, width
         self.time_limit = _time_limit(first)
+        self._infos: dict[int, Any] = {}  # the latest of each slot
+        self._asks = first.has_wrapper_attr(METHOD)
 
     @cached_property
     def width(self) -> int:
@@ -93,20 +110,30 @@ class SeparateEnvs:
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         slots = zip(range(self.width), seeds, strict=False)
-        starts = [reset_env(self.envs[slot], seed) for slot, seed in slots]
+        starts, infos = zip(*(_reset(self.envs[slot], seed) for slot, seed in slots), strict=True)
+        self._infos = dict(enumerate(infos))
         return _stack(self.observation_space, starts)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
         results = [
-            step_env(self.envs[slot], action) for slot, action in zip(live, actions, strict=True)
+            _step(self.envs[slot], action) for slot, action in zip(live, actions, strict=True)
         ]
-        observations, rewards, terminated, truncated = zip(*results, strict=True)
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        self._infos = dict(zip(live.tolist(), infos, strict=True))
         return Transitions(
             _stack(self.observation_space, observations),
             np.array(rewards, dtype=np.float64).reshape(len(live)),
             np.array(terminated, dtype=bool).reshape(len(live)),
             np.array(truncated, dtype=bool).reshape(len(live)),
         )
+
+    def masks(self, live: np.ndarray) -> list[Any]:
+        return [self._mask(slot) for slot in live.tolist()]
+
+    def _mask(self, slot: int) -> Any:
+        if (mask := mask_in(self._infos[slot])) is None and self._asks:
+            return self.envs[slot].get_wrapper_attr(METHOD)()
+        return mask
 
     def close(self) -> None:
         for env in self.envs:
@@ -125,17 +152,25 @@ class VectorEnvs:
             self.mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         except ValueError as error:
             raise UserError(f"the VectorEnv's autoreset mode is unknown: {error}") from None
+        self._info: Any = None
+        self._ask = getattr(envs, METHOD, None) or getattr(inner := envs.unwrapped, METHOD, None)
+        if not self._ask and isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            self._ask = all(inner.call("has_wrapper_attr", METHOD)) and partial(inner.call, METHOD)
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         # One integer is the only form of seed that every VectorEnv takes.
-        observations: Observations = self.env.reset(seed=seeds[0])[0]
+        observations: Observations
+        observations, self._info = self.env.reset(seed=seeds[0])
         return take(observations, np.arange(len(seeds)))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
         padded = np.repeat(actions[:1], self.width, axis=0)
+        for slot, action in self._idle_actions(live).items():
+            padded[slot] = action
         padded[live] = actions
         results: Any = self.env.step(padded)
         observations, rewards, terminated, truncated, info = results
+        self._info = info
         transitions = Transitions(
             take(observations, live),
             np.asarray(rewards, dtype=np.float64)[live],
@@ -147,8 +182,28 @@ class VectorEnvs:
             last = [info["final_obs"][i] if ended[i] else take(observations, i) for i in live]
             return transitions._replace(observations=_stack(self.observation_space, last))
         if self.mode is AutoresetMode.DISABLED and ended.any():
-            self.env.reset(options={"reset_mask": ended})
+            fresh = self.env.reset(options={"reset_mask": ended})[1]
+            if mask_in(info) is not None and mask_in(fresh) is not None:
+                info[KEY][ended] = fresh[KEY][ended]
         return transitions
+
+    def masks(self, live: np.ndarray) -> list[Any]:
+        if (masks := mask_in(self._info)) is None:
+            masks = self._ask() if self._ask else [None] * self.width
+            return [masks[slot] for slot in live]
+        given = self._info.get(f"_{KEY}", np.ones(self.width, bool))
+        return [masks[slot] if given[slot] else None for slot in live]
+
+    def _idle_actions(self, live: np.ndarray) -> dict[int, np.ndarray]:
+        """An allowed action for each slot that only runs on, since a forbidden one may raise."""
+        if isinstance(kind := actions_of(self.action_space), ContinuousActions):
+            return {}
+        idle, found = np.setdiff1d(np.arange(self.width), live), {}
+        for slot, mask in zip(idle.tolist(), self.masks(idle) if len(idle) else (), strict=True):
+            with suppress(UserError):  # the last mask of an episode may allow nothing
+                if mask is not None:
+                    found[slot] = kind.decode(kind.best(checked_masks([mask], kind, str)))[0]
+        return found
 
     def close(self) -> None:
         self.env.close()

@@ -199,9 +199,14 @@ class DiscreteActions:
         self.counts = np.ravel(counts).astype(np.int64)
         self.start = np.ravel(start).astype(np.int64)
         self.size = int(self.counts.sum())
+        self.offsets = self.counts.cumsum() - self.counts  # of each choice, among all options
 
     def decode(self, samples: np.ndarray) -> np.ndarray:
         return (samples + self.start).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def best(self, values: np.ndarray) -> np.ndarray:
+        """From (n, size) to (n, A): for each choice, the option with the highest value."""
+        return np.stack([part.argmax(1) for part in np.split(values, self.offsets[1:], 1)], 1)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         choices = actions.reshape(len(actions), -1).astype(np.int64) - self.start

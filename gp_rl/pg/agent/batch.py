@@ -25,6 +25,7 @@ class Batch:
     lengths: Tensor  # (N,)
     terminated: Tensor  # (N,)
     source: Episodes | None = None  # unscaled; a subset has none
+    masks: Tensor | None = None  # (S, options), true where allowed
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -60,6 +61,7 @@ class Batch:
             self.samples.index_select(0, rows),
             lengths,
             self.terminated[episodes],
+            masks=None if self.masks is None else self.masks.index_select(0, rows),
         )
         return batch, rows
 
@@ -88,4 +90,5 @@ def make_batch(episodes: Episodes, policy: Policy) -> Batch:
         lengths=tensor(episodes.lengths),
         terminated=tensor(episodes.terminated),
         source=episodes,
+        masks=None if episodes.masks is None else tensor(episodes.masks),
     )

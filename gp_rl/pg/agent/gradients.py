@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gp_rl.nets.layers import Tanh, in_chunks
 from gp_rl.nets.plain import Plain
 from gp_rl.pg.agent.batch import Batch
-from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.policy import Policy, masked
 from gp_rl.pg.agent.user_network import plain_network
 
 CHUNK = 4096  # steps whose layers stay in the cache
@@ -39,22 +39,23 @@ def _layer_by_layer(policy: Policy, plain: Plain, batch: Batch, signs: Signs) ->
     projections = [(signs(len(weight)), signs(weight.shape[1]), signs(1)) for weight in weights]
     spread_signs, activation = signs(policy.actions.size), Tanh() if plain.tanh else nn.ReLU()
 
-    def sketch(states: Tensor, samples: Tensor) -> Tensor:
+    def sketch(rows: slice) -> Tensor:
+        states, samples = batch.states[rows], batch.samples[rows]
+        masks = None if batch.masks is None else batch.masks[rows]
         inputs: list[Tensor] = []
         outputs: list[Tensor] = []
         with torch.enable_grad():
             for weight, bias in zip(weights, biases, strict=True):
                 inputs.append(activation(outputs[-1]) if outputs else states)
                 outputs.append(nn.functional.linear(inputs[-1], weight, bias))
-            total = policy.distribution.log_prob(outputs[-1], samples).sum()
+            total = policy.distribution.log_prob(masked(outputs[-1], masks), samples).sum()
         slopes = torch.autograd.grad(total, outputs)
         result = policy.distribution.spread_scores(outputs[-1], samples) @ spread_signs
         for slope, entering, (left, right, shift) in zip(slopes, inputs, projections, strict=True):
             result.addcmul_(slope @ left, torch.addmm(shift, entering, right))
         return result
 
-    parts = zip(batch.states.split(CHUNK), batch.samples.split(CHUNK), strict=True)
-    return torch.cat([sketch(*part) for part in parts])
+    return torch.cat([sketch(slice(at, at + CHUNK)) for at in range(0, len(batch.states), CHUNK)])
 
 
 def _by_differences(policy: Policy, batch: Batch, signs: Signs) -> Tensor:
@@ -62,7 +63,7 @@ def _by_differences(policy: Policy, batch: Batch, signs: Signs) -> Tensor:
     many of torch's layers lack it."""
     outputs = in_chunks(policy.network, batch.states).requires_grad_()
     with torch.enable_grad():
-        total = policy.distribution.log_prob(outputs, batch.samples).sum()
+        total = policy.distribution.log_prob(masked(outputs, batch.masks), batch.samples).sum()
     (slopes,) = torch.autograd.grad(total, outputs)
     result = policy.distribution.spread_scores(outputs, batch.samples) @ signs(policy.actions.size)
     nudged = deepcopy(policy.network)

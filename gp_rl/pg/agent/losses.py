@@ -10,7 +10,7 @@ from gp_rl.nets.backprop import ByHand
 from gp_rl.nets.descent import Loss, NetworkLoss
 from gp_rl.nets.layers import in_chunks
 from gp_rl.pg.agent.numpy_losses import MAX_LOG_RATIO, Gain, policy_head, ppo_slope, vpg_slope
-from gp_rl.pg.agent.policy import Policy
+from gp_rl.pg.agent.policy import Policy, masked
 from gp_rl.pg.agent.user_network import plain_network
 from gp_rl.pg.config import Learning
 
@@ -27,6 +27,7 @@ class Objective:
     value_targets: Tensor  # (S,)
     value_weights: Tensor  # (S,)
     entropy: float = 0.0  # a weight for the entropy bonus, on top of the settings'
+    masks: Tensor | None = None  # (S, options), true where an action was allowed
 
 
 def vpg_gain(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -63,15 +64,17 @@ def policy_loss(
     distribution = policy.distribution
     states, samples, advantages = objective.states, objective.samples, objective.advantages.float()
     weights = (objective.weights / objective.weights[:, 0].mean()).float()
+    masks = objective.masks
     with torch.no_grad():
-        old_log_probs = distribution.log_prob(in_chunks(policy.network, states), samples)[:, None]
+        old_outputs = masked(in_chunks(policy.network, states), masks)
+        old_log_probs = distribution.log_prob(old_outputs, samples)[:, None]
 
     def loss(rows: Tensor) -> Tensor:
         state, sample, old, advantage, weight = (
             tensor.index_select(0, rows)
             for tensor in (states, samples, old_log_probs, advantages, weights)
         )
-        outputs = policy.network(state)
+        outputs = masked(policy.network(state), None if masks is None else masks[rows])
         log_probs = distribution.log_prob(outputs, sample)[:, None]
         total = (weight * algorithm.gain(log_probs, old, advantage, config.clip)).sum()
         if config.entropy:
@@ -83,7 +86,9 @@ def policy_loss(
 
     def by_hand() -> ByHand:
         tensors = samples, old_log_probs, advantages, weights
-        head = policy_head(distribution, algorithm.slope, config.clip, config.entropy, *tensors)
+        head = policy_head(
+            distribution, algorithm.slope, config.clip, config.entropy, masks, *tensors
+        )
         return ByHand(plain, states, head)
 
     return NetworkLoss(loss, by_hand)

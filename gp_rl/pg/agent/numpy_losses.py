@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from gp_rl.nets.backprop import Array, Head
-from gp_rl.pg.agent.policy import Categoricals, Gaussian
+from gp_rl.pg.agent.policy import FORBIDDEN, Categoricals, Gaussian
 
 MAX_LOG_RATIO = 20.0  # keeps one runaway step from turning the whole gradient into NaN
 
@@ -71,6 +71,7 @@ def policy_head(
     gain: Gain,
     clip: float,
     entropy: float,
+    masks: Tensor | None,
     *tensors: Tensor,
 ) -> Head:
     """`tensors` are the samples, old log-probabilities, advantages and weights, each (S, k)."""
@@ -85,6 +86,8 @@ def policy_head(
     def head(outputs: Array, rows: Array, own: list[Array]) -> tuple[float, Array, list[Array]]:
         columns = table.take(rows, 0).T.copy()
         samples, old, advantages, weights = (columns[ends[i] : ends[i + 1]] for i in range(4))
+        if masks is not None:
+            outputs = np.where(masks.numpy().take(rows, 0).T, outputs, FORBIDDEN)
         log_probs, entropies, pull = density(outputs, samples, *own)
         gains, slopes = gain(log_probs, old, advantages, clip)
         weights /= -len(rows)

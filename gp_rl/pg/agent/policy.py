@@ -20,6 +20,12 @@ from gp_rl.pg.config import Learning
 # From the network's outputs to a draw or, without a generator, to the likeliest one.
 Sampler = Callable[[np.ndarray, np.random.Generator | None], np.ndarray]
 
+FORBIDDEN = -1e9  # a masked option's logit; with minus infinity, p log p would be NaN
+
+
+def masked(outputs: Tensor, masks: Tensor | None) -> Tensor:
+    return outputs if masks is None else outputs.masked_fill(~masks, FORBIDDEN)
+
 
 class Gaussian(nn.Module):
     """Independent normal actions, with a learnt spread that is the same in every state."""
@@ -133,9 +139,9 @@ class Policy(nn.Module):
         """
         return bool(self.make_network and self.scaler.active and self.scaler.count == 0)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor, masks: Tensor | None = None) -> Tensor:
         """The likeliest draws for unscaled rows."""
-        return self.distribution.mode(self.network(self.scaler(rows)))
+        return self.distribution.mode(masked(self.network(self.scaler(rows)), masks))
 
     @property
     def device(self) -> torch.device:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gp_rl.envs.masks import permitted
 from gp_rl.envs.rollout import TimedAct
 from gp_rl.envs.spaces import ContinuousActions
 from gp_rl.episodes import Episodes
@@ -44,8 +45,8 @@ class Candidates:
             [noise * s * smooth_noise(steps, kind.size, rng) for s in sizes if continuous]
         )
 
-        def act(observations: Any, rows: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
-            outputs = actor.outputs(observations)
+        def act(observations: Any, rows: np.ndarray, time: int, masks: Any) -> Any:
+            outputs = actor.outputs(observations, masks)
             if continuous:
                 samples = actor.draw(outputs, None) + noises[rows, time % steps]
             else:
@@ -59,17 +60,20 @@ class Candidates:
         return self._sandbox.roll_out(self._following(plans), starts)
 
     def _following(self, plans: list[np.ndarray]) -> TimedAct:
-        """Where an episode outlasts its plan, the policy takes over."""
+        """Where an episode outlasts its plan, or a mask forbids it, the policy takes over."""
+        kind = self._actor.actions
         lengths = np.array(list(map(len, plans)))
         table = np.zeros((len(plans), lengths.max() + 1, plans[0].shape[1]), plans[0].dtype)
         for row, plan in zip(table, plans, strict=True):
             row[: len(plan)] = plan
 
-        def act(observations: Any, rows: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
-            samples = table[rows, min(time, table.shape[1] - 1)]
-            if (ended := lengths[rows] <= time).any():
-                samples = np.where(ended[:, None], self._actor(observations, None)[0], samples)
-            return samples, self._actor.actions.decode(samples)
+        def act(observations: Any, rows: np.ndarray, time: int, masks: Any) -> Any:
+            samples, lost = table[rows, min(time, table.shape[1] - 1)], lengths[rows, None] <= time
+            if masks is not None and not isinstance(kind, ContinuousActions):
+                lost = lost | ~permitted(samples, masks, kind)
+            if lost.any():
+                samples = np.where(lost, self._actor(observations, None, masks)[0], samples)
+            return samples, kind.decode(samples)
 
         return act
 
