@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gp_rl.envs.designs import ScheduleEnv as ScheduleEnv
+    from gp_rl.envs.designs import SequenceEnv as SequenceEnv
     from gp_rl.episodes import Episode as Episode
     from gp_rl.episodes import Pair as Pair
     from gp_rl.errors import UserError as UserError
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from gp_rl.reps.learners import OnlineREPS as OnlineREPS
     from gp_rl.reps.policy import GPPolicy as GPPolicy
     from gp_rl.reward_model.model import RewardModel as RewardModel
+    from gp_rl.rewards.command import Command as Command
     from gp_rl.runs.callbacks import EarlyStopping as EarlyStopping
 
 # Loaded on first use, so that `--help` needs no torch and the GP layer no simulator.
@@ -39,6 +42,7 @@ _HOMES = {
     "Assessment": "gp.fitting",
     "BatchREPS": "reps.learners",
     "Columns": "kernels",
+    "Command": "rewards.command",
     "ConditionalEmbedding": "reps.embedding",
     "DeepKernel": "kernels",
     "EarlyStopping": "runs.callbacks",
@@ -54,6 +58,8 @@ _HOMES = {
     "RewardGP": "gp.reward_gp",
     "RewardModel": "reward_model.model",
     "Rule": "quadrature",
+    "ScheduleEnv": "envs.designs",
+    "SequenceEnv": "envs.designs",
     "Steps": "gp.episode.steps",
     "Term": "gp.episode.terms.base",
     "Trainer": "pg.trainer",

@@ -12,6 +12,7 @@ from gp_rl.rewards.config import Scoring
 from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
 ITERATIONS = ROLLOUTS = 100
+CONFIGURED: dict[str, tuple[Any, ...]] = {"train": GROUPS, "reps": (Search,)}  # with --config
 ENV = "a Gymnasium id or MODULE:CLASS"
 SOURCES = {
     "kernel": ("MODULE:FACTORY", "makes a GPyTorch kernel from the input's columns"),
@@ -36,10 +37,22 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="gp-rl", description="Reinforcement learning when episodes are costly to score."
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
 
     train = commands.add_parser("train", help="train a policy", usage="%(prog)s ENV [options]")
-    train.add_argument("env", metavar="ENV", help=f"{ENV}; MODULE:ID imports MODULE first")
+    train.add_argument(
+        "env",
+        metavar="ENV",
+        nargs="?",
+        help=f"sequence, schedule, {ENV}; MODULE:ID imports MODULE first",
+    )
+    train.add_argument(
+        "--env-option",
+        dest="env_options",
+        action="append",
+        metavar="NAME=VALUE",
+        help="a keyword that the environment is made with; may be repeated",
+    )
     train.add_argument(
         "--reward",
         metavar="MODULE:FUNCTION",
@@ -47,6 +60,8 @@ def make_parser() -> Parser:
         "`external` for ask and tell "
         "(default: the environment's own)",
     )
+    _add_command(train)
+    train.add_argument("--add", metavar="FILE", type=Path, help="start with a sheet's results")
     train.add_argument(
         "--payments-from", metavar="RUN", type=Path, help="start with a run's or a ledger's scores"
     )
@@ -57,14 +72,13 @@ def make_parser() -> Parser:
         "reps", help="learn a controller with kernel REPS", usage="%(prog)s TASK [options]"
     )
     reps.add_argument(
-        "task", metavar="TASK", help=f"toy, mountain-car, swing-up, pixel-swing-up, {ENV}"
+        "task",
+        metavar="TASK",
+        nargs="?",
+        help=f"toy, mountain-car, swing-up, pixel-swing-up, {ENV}",
     )
-    reps.add_argument(
-        "--mode", choices=("online", "batch"), default="online", help="(default: online)"
-    )
-    reps.add_argument(
-        "--rollouts", type=int, default=ROLLOUTS, metavar="R", help=f"(default: {ROLLOUTS})"
-    )
+    reps.add_argument("--mode", choices=("online", "batch"), help="(default: online)")
+    reps.add_argument("--rollouts", type=int, metavar="R", help=f"(default: {ROLLOUTS})")
     _add_sources(reps, "kernel")
     _add_run_options(reps, (Search,))
 
@@ -76,13 +90,25 @@ def make_parser() -> Parser:
         metavar="N",
         help="iterations or roll-outs (default: to the planned end)",
     )
+    resume.add_argument("--budget", type=int, metavar="B", help="a new total for the whole run")
+    resume.add_argument("--rounds", type=int, metavar="R", help="a new total for the whole run")
     resume.add_argument("--reward", metavar="MODULE:FUNCTION", help="(default: the run's)")
+    _add_command(resume)
+    resume.add_argument(
+        "--trust", action="store_true", help="run the command of a folder that came from elsewhere"
+    )
     _add_sources(resume, *SOURCES, default="the run's")
-    _add_moved(resume, "reward, kernel or policy")
+    _add_moved(resume, "reward, command, kernel or policy")
     resume.add_argument("--device", metavar="D", help="(default: the run's)")
     group = resume.add_argument_group("calling the reward function (defaults: the run's)")
     for entry in fields(Scoring):
         _add_setting(group, entry, show_default=False)
+
+    status = commands.add_parser("status", help="say where a run stands, and what to type next")
+    status.add_argument("run", metavar="RUN", type=Path)
+    status.add_argument("--json", dest="as_json", action="store_true", help="for a program to read")
+
+    _add_design_commands(commands)
 
     ask = commands.add_parser("ask", help="print the episodes that wait for scores, as CSV")
     ask.add_argument("run", metavar="RUN", type=Path)
@@ -109,6 +135,7 @@ def make_parser() -> Parser:
         help="pay this function for each episode, or `environment` for the environment's own "
         "reward (default: that, unless the run has a scorer; then its model's prediction)",
     )
+    _add_command(evaluate)
     _add_sources(
         evaluate, "kernel", "combine", "policy", "terms", "likelihood", default="the run's"
     )
@@ -134,7 +161,42 @@ def make_parser() -> Parser:
         type=Path,
         help="a .png, .pdf or .svg (default: RUN/plot.png, or plot.png for several runs)",
     )
+    plot.add_argument(
+        "--trade-off", metavar="A,B", help="two components to draw against each other"
+    )
     return parser
+
+
+def _add_design_commands(commands: Any) -> None:
+    top = commands.add_parser("top", help="list the best distinct designs, with intervals")
+    top.add_argument("run", metavar="RUN", type=Path)
+    top.add_argument("-k", dest="count", type=int, default=10, metavar="K", help="(default: 10)")
+    top.add_argument("--proposed", action="store_true", help="new ones, not those that were scored")
+    top.add_argument("--out", metavar="FILE", type=Path, help="a new sheet: .xlsx, or else CSV")
+    _add_sources(top, "kernel", "combine", "terms", "likelihood", default="the run's")
+
+    add = commands.add_parser("add", help="record results that were not asked for, from a sheet")
+    add.add_argument("run", metavar="RUN", type=Path)
+    add.add_argument("sheet", metavar="FILE", type=Path)
+    add.add_argument(
+        "--feedback",
+        metavar="KIND",
+        help="episode, pass, rating or comparison (default: the run's)",
+    )
+    add.add_argument("--rater", metavar="NAME", help="who gave them, where no column says")
+    for command in (top, add):
+        command.add_argument("--env", help=f"{ENV} (default: the run's)")
+        _add_sources(command, "policy", default="the run's")
+        _add_moved(command, "kernel or policy")
+
+
+def _add_command(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--command",
+        metavar='"SOLVER {file}"',
+        help="a program as the scorer: it gets the episode in {file} (.npz) or {json}, and prints "
+        "the score, or components as JSON, on its last line",
+    )
 
 
 def _add_sources(command: argparse.ArgumentParser, *names: str, default: str = "") -> None:
@@ -153,6 +215,9 @@ def _add_run_options(command: argparse.ArgumentParser, configs: tuple[Any, ...])
     command.add_argument(
         "--out", metavar="RUN", type=Path, help="the run folder (default: a new one in runs/)"
     )
+    command.add_argument(
+        "--config", metavar="FILE", type=Path, help="settings as TOML; flags go on top of them"
+    )
     for config in configs:
         group = command.add_argument_group(config.__doc__)
         for entry in fields(config):
@@ -168,7 +233,6 @@ def _add_setting(group: Any, entry: Field, show_default: bool = True) -> None:
         options = {"action": argparse.BooleanOptionalAction}
     if entry.name == "planned_iterations":
         flag, shown = "iterations", ITERATIONS
-        options["default"] = ITERATIONS
     if entry.name == "limits":
         flag, options["action"], options["metavar"] = "limit", "append", "LIMIT"
     if isinstance(shown, tuple):
@@ -176,4 +240,4 @@ def _add_setting(group: Any, entry: Field, show_default: bool = True) -> None:
     text = entry.metadata["help"] + (
         "" if shown is None or not show_default else f" (default: {shown})"
     )
-    group.add_argument(f"--{flag}", dest=entry.name, help=text, **{"default": default, **options})
+    group.add_argument(f"--{flag}", dest=entry.name, help=text, default=default, **options)

@@ -1,37 +1,45 @@
-"""What each command does, and what it prints."""
+"""The commands that train, run and draw a policy, and what they print."""
 
-import io
 import re
-import shlex
-import sys
 import warnings
-from collections.abc import Callable
 from contextlib import closing
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from gp_rl.cli.arguments import ITERATIONS, ROLLOUTS
+from gp_rl.cli.designs import add_to
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
+from gp_rl.cli.status import policy_lines, record_lines
 from gp_rl.errors import Caution, UserError, look_up, whole_number
-from gp_rl.pg.cautions import coverage
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.payments import EXTERNAL
-from gp_rl.pg.requests import open_ledger, terms_of, write_requests, write_sheet
+from gp_rl.pg.status import best_in, record_of, typed
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
+from gp_rl.rewards.command import scorer_of
+from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import FAILED, OPEN
 from gp_rl.rewards.inspection import NO_SIGNAL
-from gp_rl.rewards.sheet import Scores, tell_sheet
-from gp_rl.rewards.tables import csv_text
+from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.plots import draw, draw_trust, group_runs, standing_log
+from gp_rl.runs.score_plots import draw_scores
 
 PLOT = "plot.png"
 
 
-def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> None:
+def train(
+    env: str | None = None,
+    reward: str | None = None,
+    out: Path | None = None,
+    add: Path | None = None,
+    **settings: Any,
+) -> None:
+    if env is None:
+        raise UserError("name an environment: as ENV, or as env in the --config file")
+    settings.setdefault("planned_iterations", ITERATIONS)
     method, algo, seed = (
         settings.get(key, getattr(Plan, key)) for key in ("method", "algo", "seed")
     )
@@ -39,11 +47,19 @@ def train(env: str, reward: str | None, out: Path | None, **settings: Any) -> No
     if reward == EXTERNAL and not look_up("method", method, METHODS).takes_scores:
         raise UserError(f"a sheet holds one score an episode, which {method!r} cannot use")
     with closing(Trainer(env, reward, out=out, **settings)) as trainer:
+        if add:
+            add_to(trainer, add, None, None)
         _go_on(trainer, out, None)
 
 
 def resume(
-    run: Path, more: int | None, kernel: str | None, device: str | None, moved: bool, **given: Any
+    run: Path,
+    more: int | None,
+    kernel: str | None,
+    device: str | None,
+    moved: bool,
+    trust: bool,
+    **given: Any,
 ) -> None:
     config = RunFolder(run).config()
     if more is not None:
@@ -51,7 +67,10 @@ def resume(
     command = "reps" if config.get("command") == "reps" else "train"
     device = device or str(RunFolder(run).config_of(command)["settings"].get("device", "auto"))
     if command == "train":
-        trainer = Trainer.load(run, kernel=kernel, device=device, moved=moved, **given)
+        if more and (given["budget"] or given["rounds"]):  # spend it over just these iterations
+            checkpoint = read_checkpoint(RunFolder(run), device=None)
+            given["planned_iterations"] = more + (checkpoint["iterations"] if checkpoint else 0)
+        trainer = Trainer.load(run, kernel=kernel, device=device, moved=moved, trust=trust, **given)
         with closing(trainer):
             _go_on(trainer, run, more)
     elif any(value is not None for value in given.values()):
@@ -68,7 +87,7 @@ def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
     with show_progress(total, "iteration", describe_iteration) as report:
         trainer.learn(more, report) if more else trainer.resume(report)
     if waiting := len(trainer.ledger.ids(OPEN)):
-        name = shlex.quote(str(run.absolute() if str(run).startswith("-") else run))
+        name = typed(run)
         print(
             f"Waiting for {waiting} score{'s' * (waiting > 1)}. Next:\n"
             f"  gp-rl ask {name} > sheet.csv     # then fill in its score column\n"
@@ -79,68 +98,44 @@ def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
     if len(trainer.metrics) < (total if more else trainer.plan.planned_iterations or 0):
         print(f"The budget is spent after {len(trainer.metrics)} iterations.")
     _summarise(trainer)
+    if (
+        trainer.has_scorer
+        and trainer.metrics
+        and trainer.metrics[-1].get("best_return") is not None
+    ):
+        print(f"`gp-rl top {typed(run)}` lists the best designs.")
     print(f"Run folder: {run}")
-    plot([run], None)
-
-
-def ask(run: Path, video: bool, out: Path | None) -> None:
-    rows = write_requests(folder := RunFolder(run), video)
-    if out:
-        write_sheet(folder, rows, out)
-        print(f"{len(rows) - 1} open. Sheet: {out}")
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack a path's letters
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    sys.stdout.write(csv_text(rows))
-
-
-def tell(run: Path, sheet: Path, correct: bool, rater: str | None) -> None:
-    with closing(open_ledger(folder := RunFolder(run))) as ledger:
-        news = tell_sheet(ledger, sheet, terms_of(folder, ledger), correct, rater)
-        waiting = len(ledger.ids(OPEN))
-    print(
-        f"{len(news)} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting)
-    )
-    for name in dict.fromkeys(name for scores in news for name in scores):
-        print(f"  {name or 'score'}: {_span(news, name)}")
-
-
-def _span(news: list[Scores], name: str) -> str:
-    told = [scores[name] for scores in news if name in scores]
-    values = [value for value in told if value is not None]
-    parts = [f"lowest {min(values):.12g}, highest {max(values):.12g}"] if values else []
-    return ", ".join(parts + [f"{told.count(None)} failed"] * (None in told))
+    plot([run], None, scores=trainer.has_scorer)
 
 
 def _summarise(trainer: Trainer) -> None:
     with warnings.catch_warnings(action="ignore", category=Caution):
         best = trainer.best
     if best and not any(caution.startswith(NO_SIGNAL) for caution in trainer.cautions):
-        print(
-            f"Best policy: iteration {best.iteration}, estimated return {best.estimate:.6g} "
-            f"(90% interval {best.low:.6g} to {best.high:.6g}). `gp-rl eval --best` runs it."
-        )
-        if best.failure_rate:
-            print(f"The scorer is expected to fail on {best.failure_rate:.0%} of its episodes.")
-        if best.within_limits is not None:
-            print(f"An episode of it keeps the limits with a chance of {best.within_limits:.0%}.")
-        if judged := (last := trainer.metrics[-1]).get("judged"):
-            print(f"The model foresaw {last['foreseen']:.0%} of {judged} verdicts.")
-        elif checks := trainer.predictions:
-            print(
-                f"{coverage(checks):.0%} of {len(checks)} scores fell in the 90% interval "
-                "predicted before paying."
-            )
+        figures = best_in(last := trainer.metrics[-1])
+        assert figures is not None
+        first, *others = policy_lines(figures)
+        print(f"Best policy: {first} `gp-rl eval --best` runs it.")
+        for line in (*others, *record_lines(record_of(last, trainer.predictions))):
+            print(line)
     if failed := len(trainer.ledger.ids(FAILED)):
-        print(f"{failed} of {len(trainer.ledger)} requests failed; the ledger has the reasons.")
+        print(f"{failed} of {len(trainer.ledger)} requests failed; `gp-rl status` has the reasons.")
     for caution in trainer.cautions:
         print(f"Caution: {caution}.")
 
 
-def reps(task: str, mode: str, rollouts: int, out: Path | None, **settings: Any) -> None:
+def reps(
+    task: str | None = None,
+    mode: str = "online",
+    rollouts: int = ROLLOUTS,
+    out: Path | None = None,
+    **settings: Any,
+) -> None:
+    if task is None:
+        raise UserError("name a task: as TASK, or as task in the --config file")
     whole_number("rollouts", rollouts)
     out = out or _new_folder(f"{task}-reps-{mode}-seed{settings.get('seed', Search.seed)}")
-    _go_on_with_reps(LEARNERS[mode](task, out=out, **settings), out, rollouts)
+    _go_on_with_reps(look_up("mode", mode, LEARNERS)(task, out=out, **settings), out, rollouts)
 
 
 def _learner_of(config: dict[str, Any]) -> type[Learner]:
@@ -187,13 +182,16 @@ def export(run: Path, file: Path, best: bool, **given: Any) -> None:
 def evaluate(
     run: Path,
     episodes: int,
-    reward: str | None,
+    reward: Any,
+    command: str | None,
     stochastic: bool,
     best: bool,
     seed: int,
     **given: Any,
 ) -> None:
     options = {"best": True} if best else {}
+    if command is not None:
+        (reward := scorer_of(reward, command)).check()
     with closing(_trained(run, best, **given)) as policy:
         returns = policy.evaluate(episodes, reward, not stochastic, seed, **options)
     predicted = reward is None and isinstance(policy, Trainer) and policy.has_scorer
@@ -209,7 +207,11 @@ def evaluate(
         )
 
 
-def plot(runs: list[Path], out: Path | None) -> None:
+def plot(
+    runs: list[Path], out: Path | None, trade_off: str | None = None, scores: bool = True
+) -> None:
+    if trade_off is not None and len(runs) > 1:
+        raise UserError("--trade-off is for one run")
     out = out or (runs[0] / PLOT if len(runs) == 1 else Path(PLOT))
     draw(group_runs(runs), out)
     print(f"Plot: {out}")
@@ -219,15 +221,7 @@ def plot(runs: list[Path], out: Path | None) -> None:
         print(f"Predicted against paid: {trust}")
     elif out == runs[0] / PLOT:
         trust.unlink(missing_ok=True)  # it would be of an earlier goal
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "train": train,
-    "reps": reps,
-    "resume": resume,
-    "ask": ask,
-    "tell": tell,
-    "eval": evaluate,
-    "export": export,
-    "plot": plot,
-}
+    pair = None if trade_off is None else [name.strip() for name in trade_off.split(",")]
+    paid = out.with_stem(f"{out.stem}-scores")
+    if scores and len(runs) == 1 and draw_scores(RunFolder(runs[0]), paid, pair):
+        print(f"Paid scores: {paid}")

@@ -65,7 +65,7 @@ class Plan(Checked):
     )
     clip_steps: int | None = setting(None, OPTIONAL, "compare clips of this many steps")
     instructions: str | None = setting(None, OPTIONAL_NAME, "what the rating page tells raters")
-    limits: Any = setting(
+    limits: Any = setting(  # noqa: RUF009 (its default is None)
         None,
         Kind(str, checked_limits),
         f"keep a component's total in bounds: {FORMS}; may be repeated",

@@ -26,9 +26,12 @@ class History:
         self.rest_on(None)
 
     def rest_on(self, checkpoint: dict[str, Any] | None, loaded: bool = False) -> None:
-        """Note the results, their totals and the count of earlier goals behind the last row."""
+        """Note the results, their totals, the errors and the count of goals behind the last row."""
         model = (checkpoint or {}).get("reward_model") or {"taken": {}, "totals": {}}
         self.taken, self._totals = dict(model["taken"]), dict(model["totals"])
+        self.errors = (
+            (checkpoint["method"].get("record") or {}).get("errors", []) if checkpoint else []
+        )
         self.goals, self._loaded = checkpoint["goals"] if checkpoint else 0, loaded
 
     def open(self, store: Store, checkpoint: dict[str, Any] | None) -> None:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -144,6 +143,7 @@ class Loop:
         seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
         act = partial(Actor(self.history.policy), rng=self._rng(Stream.ACTIONS))
         episodes, own_rewards = roll_out(setup.slot.env, act, ids, seeds, plan.horizon)
+        setup.masked |= episodes.masks is not None
         return episodes, None if setup.has_scorer else own_rewards
 
     def pay(self) -> None:
@@ -235,7 +235,16 @@ class Loop:
         """The folder is made as late as can be, so that a run that is refused leaves nothing."""
         if self.store and not self.store.exists:
             self.store.create(self.setup.config(), self.payments.ledger, self.history.policy)
+        elif self.store and (config := self.setup.updated(self.store.config)) != self.store.config:
+            self.store.folder.write_config(config)
+            self.store.config = config
         return self.store
+
+    def keep_ledger(self) -> None:
+        """Make the folder now, for results that came before the first request."""
+        if self.store and not self.store.exists:
+            with self.store.session:
+                self._made_store()
 
     @torch.no_grad()
     def _catch_up(self, store: Store) -> None:
@@ -263,9 +272,6 @@ class Loop:
         best = deepcopy(learner.agent.policy)
         if checkpoint:
             with damage_in(store.folder, CHECKPOINT):
-                setup.plan = replace(
-                    setup.plan, planned_iterations=checkpoint["planned_iterations"]
-                )
                 learner.agent.policy_descent.restore(checkpoint["policy"])
                 learner.agent.critic_descent.restore(checkpoint["critic"])
                 best.load_state_dict(checkpoint["best_policy"])
@@ -286,7 +292,7 @@ class Loop:
                 combiner.rehearse(one.id, one.told, ledger.steps(one.id))
             config = with_goal_ended(config, self.iteration - 1, same_name=not renamed)
         config = {"spaces": setup.slot.spaces.to_json()} | config | setup.code.changes(config)
-        store.folder.write_config(config)
+        store.folder.write_config(config := setup.updated(config))
         store.config = config
 
     def _rescale(self, episodes: Episodes) -> None:

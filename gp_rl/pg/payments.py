@@ -4,6 +4,7 @@ import math
 import warnings
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.setup import Setup
 from gp_rl.quadrature import Rule
+from gp_rl.rewards.command import Command
+from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, OPEN
 from gp_rl.rewards.inspection import (
     check_failing_components,
@@ -32,10 +35,10 @@ from gp_rl.rewards.reading import read_results
 from gp_rl.rewards.scoring import Scorer
 from gp_rl.rewards.subjects import renamed
 from gp_rl.rewards.verdicts import CANNOT_TELL
-from gp_rl.runs.folder import CONFIG, LEDGER, PathLike, RunFolder
+from gp_rl.runs.consent import note_consent
+from gp_rl.runs.folder import CALLS, CONFIG, LEDGER, PathLike, RunFolder
 from gp_rl.settings import function_of
 
-EXTERNAL = "external"
 EARLIER = "earlier-"  # before an inherited id
 
 
@@ -57,9 +60,20 @@ class Payments:
             if not (isinstance(reward, str) or callable(reward)):
                 raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
             terms = setup.method.remembers, setup.plan.budget, setup.combiner()
-            self.scorer = Scorer(
-                function_of("reward", reward), setup.scoring, self._executor, *terms
-            )
+            scoring = setup.scoring
+            if isinstance(reward, Command):
+                reward = self._ready(reward)
+                if scoring.timeout and not (scoring.workers or scoring.executor or self._executor):
+                    scoring = replace(scoring, workers=1)  # only a worker's call can be ended
+            self.scorer = Scorer(function_of("reward", reward), scoring, self._executor, *terms)
+
+    def _ready(self, command: Command) -> Command:
+        """It was given just now, or has the user's consent. A cluster has programs of its own."""
+        command.check(here=not (self._setup.scoring.executor == "ray" or self._executor))
+        if not self._store:
+            return command
+        note_consent(run := self._store.folder.path, command)
+        return replace(command, calls=command.calls or run / CALLS)
 
     @property
     def budget_is_spent(self) -> bool:
@@ -73,22 +87,11 @@ class Payments:
         iterations_left = max((plan.planned_iterations or 0) - iteration + 1, 0) or math.inf
         used = (spent, plan.budget), (iteration - 1, plan.planned_iterations)
         progress = min((min(part / whole, 1.0) for part, whole in used if whole), default=0.0)
-        due = self._due(iteration) if self._setup.method.paces_itself else None
+        due = self._setup.stage.due(plan, iteration) if self._setup.method.paces_itself else None
         most = int(min(most, budget_left, math.inf if due is None else max(due - spent, 0)))
         return Allowance(
             most, plan.paid == AUTO, budget_left, iterations_left, progress, due is not None
         )
-
-    def _due(self, iteration: int) -> int | None:
-        """What may have been spent by then, if the payments come in rounds."""
-        plan = self._setup.plan
-        if not (plan.budget and plan.planned_iterations and isinstance(plan.paid, int)):
-            return None
-        rounds = plan.rounds or math.ceil(plan.budget / plan.paid)
-        if rounds >= plan.planned_iterations and not plan.rounds:
-            return None
-        begun = min((iteration - 1) * rounds // plan.planned_iterations + 1, iteration)
-        return math.ceil(begun * plan.budget / rounds) if plan.rounds else begun * plan.paid
 
     def pay(self, proposal: Proposal, may_overtake: bool) -> None:
         """With `may_overtake` it returns as soon as a worker is free."""

@@ -4,12 +4,10 @@ import re
 from contextlib import closing
 from pathlib import Path
 
-from gp_rl.envs.video import film
 from gp_rl.errors import UserError
-from gp_rl.rewards.combining import weights_in
 from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.ledger import Ledger
-from gp_rl.rewards.sheet import EPISODES, Terms, tell_sheet
+from gp_rl.rewards.sheet import EPISODES, Terms, tell_sheet, texts_of
 from gp_rl.rewards.sheet_rows import has_other_content
 from gp_rl.rewards.tables import table_bytes
 from gp_rl.runs.files import write_output, write_whole
@@ -24,31 +22,34 @@ def open_ledger(folder: RunFolder) -> Ledger:
 
 def terms_of(folder: RunFolder, ledger: Ledger) -> Terms:
     config = folder.config()
-    limits = config["settings"].get("limits") or {}
-    names = list(weights_in(config.get("combine_id"))) or sorted(ledger.component_names())
-    names += [name for name in limits if names and name not in names]
-    return Terms(folder.path, names, bool(config.get("combine") or limits))
+    combine, limits = config.get("combine_id"), config["settings"].get("limits")
+    return Terms.of(folder.path, ledger, combine, bool(config.get("combine")), limits)
+
+
+def write_episode(folder: RunFolder, name: str, archive: bytes) -> Path:
+    if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
+        raise UserError(f"the ledger in {folder.path} is damaged: it has the id {name!r}")
+    (folder.path / EPISODES).mkdir(exist_ok=True)
+    write_whole(path := folder.path / EPISODES / f"{name}.npz", archive)
+    return path
 
 
 def write_requests(folder: RunFolder, video: bool = False) -> list[list[str]]:
-    """Write each open request's file, and return the sheet. A video has the same name, with .gif.
-
-    Ids are checked and paths absolute, so no cell begins like a formula.
-    """
+    """Write each open request's file, and return the sheet. A video has its name, with .gif."""
     with closing(open_ledger(folder)) as ledger:
-        rows, names = [header := terms_of(folder, ledger).header], ledger.ids(OPEN)
-        for name in names:
-            if not re.fullmatch(r"(earlier-)*s\d+-i\d+-[ep]\d+(-r\d+)*", name):
-                raise UserError(f"the ledger in {folder.path} is damaged: it has the id {name!r}")
-            (folder.path / EPISODES).mkdir(exist_ok=True)
-            write_whole(path := folder.path / EPISODES / f"{name}.npz", ledger.archive(name))
-            rows.append([name, str(path), *[""] * (len(header) - 2)])
+        rows, scores = [], terms_of(folder, ledger).columns
+        for name in (names := ledger.ids(OPEN)):
+            path = write_episode(folder, name, ledger.archive(name))
+            rows.append({"id": name, "file": str(path), **texts_of(ledger.subject(name))})
             if video and not path.with_suffix(".gif").exists():
+                from gp_rl.envs.video import film  # here, since it is slow to import
+
                 if (env := folder.config().get("env_id")) is None:
                     raise UserError("a video needs a run whose environment was given as an id")
                 write_whole(path.with_suffix(".gif"), film(env, ledger.subject(name), ledger.start))
         ledger.note_handout(names, str(folder.path))
-    return rows
+    header = [*dict.fromkeys(["id", "file", *(name for row in rows for name in row)]), *scores]
+    return [header, *([row.get(name, "") for name in header] for row in rows)]
 
 
 def write_sheet(folder: RunFolder, rows: list[list[str]], path: Path) -> None:

@@ -21,11 +21,14 @@ from gp_rl.pg.config import AUTO, PAID, Plan, configure
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.methods.base import Context, Estimator
 from gp_rl.pg.methods.sandbox import Sandbox
+from gp_rl.pg.rounds import PLANNED, STAGE, Stage, in_rounds
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.labels import entry_of
 from gp_rl.runs.user_code import UserCode
 from gp_rl.seeds import Stream, derive_seeds
 from gp_rl.settings import function_of
+
+MASKED = "masked"  # in config.json
 
 
 class Learner(NamedTuple):
@@ -34,13 +37,15 @@ class Learner(NamedTuple):
 
 
 class Setup:
-    def __init__(self, env: Any, code: UserCode, settings: dict[str, Any]) -> None:
+    def __init__(self, env: Any, code: UserCode, settings: dict[str, Any], stage: Stage) -> None:
         plan, self.scoring, self.learning, surrogate = configure(settings)
         self.method = method = look_up("method", plan.method, METHODS)
+        self.stage = stage
+        self.masked = False  # whether the environment has been seen to give action masks
         if plan.rounds:
             self.plan = plan
             self.check_remembers("pays in rounds")
-            plan = in_rounds(plan)
+            plan = in_rounds(plan, stage)
         self.plan, self.code = replace(plan, paid=paid_per_iteration(plan, method)), code
         selector = method.default_selector if surrogate.selector is None else surrogate.selector
         self.surrogate = replace(surrogate, selector=selector)
@@ -50,7 +55,7 @@ class Setup:
         for name in ("acquisition", "terms", "likelihood"):
             if code.sources[name] is not None:
                 self.check_remembers(f"takes {name}")
-        self.has_scorer = code.sources["reward"] is not None or "reward" in code.refusals
+        self.has_scorer = code.has("reward")
         if code.sources["combine"] is not None and not self.has_scorer:
             raise UserError("the environment's own reward has no components to combine")
         self._check_verdicts_and_limits()
@@ -83,12 +88,14 @@ class Setup:
         groups = self.plan, self.scoring, self.learning, self.surrogate
         settings = {name: value for group in groups for name, value in asdict(group).items()}
         sources = entry_of("env", self.slot.source) | self.code.changes({})
-        return {
-            "command": "train",
-            **sources,
-            "spaces": self.slot.spaces.to_json(),
-            "settings": settings,
-        }
+        spaces = self.slot.spaces.to_json()
+        return self.updated({"command": "train", **sources, "spaces": spaces, "settings": settings})
+
+    def updated(self, config: dict[str, Any]) -> dict[str, Any]:
+        """`config` with what may change while a run goes on."""
+        settings = config["settings"] | {name: getattr(self.plan, name) for name in PLANNED}
+        config = config | {"settings": settings} | ({MASKED: True} if self.masked else {})
+        return config | ({STAGE: self.stage._asdict()} if any(self.stage) else {})
 
     def seed(self, stream: Stream, iteration: int = 0) -> int:
         return derive_seeds(self.plan.seed, stream, iteration)[0]
@@ -125,16 +132,6 @@ class Setup:
         self.combiner()
         agent = self.new_agent()
         return Learner(agent, self.new_method(agent.policy))
-
-
-def in_rounds(plan: Plan) -> Plan:
-    """A round is chosen from one batch, so that is made large enough."""
-    assert plan.rounds is not None
-    if not plan.budget or plan.budget < plan.rounds:
-        raise UserError(f"{plan.rounds} rounds need a budget of at least {plan.rounds}")
-    if plan.paid not in (None, size := math.ceil(plan.budget / plan.rounds)):
-        raise UserError(f"{plan.rounds} rounds of this budget pay for {size} each; leave paid out")
-    return replace(plan, paid=size, episodes=max(plan.episodes, size))
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:

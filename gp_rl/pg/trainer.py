@@ -2,21 +2,23 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
 from dataclasses import fields, replace
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from gp_rl.envs.making import EnvSource
+from gp_rl.envs.making import EnvSource, with_options
 from gp_rl.envs.slot import StoredEnv
 from gp_rl.episodes import Observations
 from gp_rl.errors import Caution, UserError, whole_number
 from gp_rl.kernels import KernelFactory
+from gp_rl.pg.adding import Added, Adder
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.agent.user_network import NetworkFactory
@@ -27,10 +29,13 @@ from gp_rl.pg.loop import Loop
 from gp_rl.pg.methods.best_policy import Best
 from gp_rl.pg.payments import Payments, inherit
 from gp_rl.pg.review import Review
-from gp_rl.pg.setup import Setup
+from gp_rl.pg.rounds import ITERATIONS_A_ROUND, Stage, settings_to_go_on
+from gp_rl.pg.setup import MASKED, Setup
+from gp_rl.pg.top import Design, top
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination
+from gp_rl.rewards.command import scorer_of
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
 from gp_rl.runs.board import check_board
@@ -42,7 +47,6 @@ from gp_rl.runs.user_code import NAMES, UserCode
 from gp_rl.seeds import Stream
 from gp_rl.settings import function_of
 
-ITERATIONS_A_ROUND = 25  # for `ask`, if no end is planned
 PATIENCE = 100  # iterations, after which `ask` takes it that no new episode is left to ask for
 
 
@@ -71,6 +75,8 @@ class Trainer:
         terms: further `Term`s for `posterior`'s model of the score.
         likelihood: for scores that are no value plus noise: a GPyTorch likelihood, or a function
             from latent values to a torch distribution.
+        command: a program in the place of `reward`, as "solver {file}". See `Command`.
+        env_options: keywords that the environment is made with.
         **settings: the other fields of `gp_rl.pg.config`, as `gp-rl train --help` lists them.
 
     Example:
@@ -108,8 +114,11 @@ class Trainer:
         policy: NetworkFactory | str | None = None,
         terms: Sequence[Any] | str | None = None,
         likelihood: Any = None,
+        command: str | None = None,
+        env_options: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
+        env, reward = with_options(env, env_options), scorer_of(reward, command)
         settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
         settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
         given = dict(
@@ -122,9 +131,8 @@ class Trainer:
         store = None if out is None else Store(RunFolder(out))
         if store:
             store.folder.check_unused()
-        self._assemble(
-            env, UserCode(given), store, settings | {"device": device, "executor": executor}
-        )
+        settings.update(device=device, executor=executor)
+        self._assemble(env, UserCode(given), store, settings, Stage())
         self._payments.make_scorer()
         check_board(self.plan.tensorboard, bool(store))
         if payments_from is not None:
@@ -138,12 +146,14 @@ class Trainer:
             )
 
     def _assemble(
-        self, env: Any, code: UserCode, store: Store | None, settings: dict[str, Any]
+        self, env: Any, code: UserCode, store: Store | None, settings: dict[str, Any], stage: Stage
     ) -> None:
         executor = (
             settings.pop("executor") if isinstance(settings.get("executor"), Executor) else None
         )
-        self._setup = setup = Setup(env, code, settings | {"device": str(settings["device"])})
+        self._setup = setup = Setup(
+            env, code, settings | {"device": str(settings["device"])}, stage
+        )
         self._payments = Payments(setup, store, executor)
         self._history = History(setup, store, self._payments)
         self._loop = Loop(setup, store, self._payments, self._history)
@@ -164,14 +174,24 @@ class Trainer:
         policy: NetworkFactory | str | None = None,
         terms: Sequence[Any] | str | None = None,
         likelihood: Any = None,
+        command: str | None = None,
+        trust: bool = False,
+        budget: int | None = None,
+        rounds: int | None = None,
+        planned_iterations: int | None = None,
         **scoring: Any,
     ) -> Self:
         """A run, to act with its last policy or to go on. Only `learn`, `ask` and `tell` write.
 
         Pass again what was a Python object: `policy` to act, `env` to run episodes, and the rest to
         train. `combine`, `terms` and `likelihood` may change, and so may `workers` and the other
-        settings of calling the reward. `moved` says that a function of another name is the same.
+        settings of calling the reward. `moved` says that a function of another name is the same,
+        and `trust` that the command which the folder has stored may be run.
+
+        `budget`, `rounds` and `planned_iterations` are new totals for the whole run. Without the
+        last, iterations are added at the pace that the run had.
         """
+        reward = scorer_of(reward, command)
         folder, self = RunFolder(run_folder), cls.__new__(cls)
         config = folder.config_of("train")
         if fixed := sorted(scoring.keys() - {field.name for field in fields(Scoring)}):
@@ -183,11 +203,15 @@ class Trainer:
                 strict=True,
             )
         )
-        code, store = UserCode(given, folder, config, moved), Store(folder, config)
-        settings = {**config["settings"], **scoring, "device": device}
-        self._assemble(StoredEnv(folder.path, config, env), code, store, settings)
+        code, store = UserCode(given, folder, config, moved, trust), Store(folder, config)
+        checkpoint = read_checkpoint(folder, device=None)
+        totals = {"budget": budget, "rounds": rounds, "planned_iterations": planned_iterations}
+        settings, stage = settings_to_go_on(folder, config, checkpoint, totals)
+        settings |= {**scoring, "device": device}
+        self._assemble(StoredEnv(folder.path, config, env), code, store, settings, stage)
         self._setup.has_scorer = bool(config.get("reward"))
-        self._history.open(store, read_checkpoint(folder, device=None))
+        self._setup.masked = bool(config.get(MASKED))
+        self._history.open(store, checkpoint)
         if policy is not None or not config.get("policy"):  # nothing to import, so check it now
             self._acting(best=bool(self._history.best_iteration))
         return self
@@ -269,6 +293,36 @@ class Trainer:
         """
         self.ledger.take(episode_id, score, correct, self._setup.combiner().check, rater)
 
+    def add(
+        self, design: Any, score: Any, feedback: str | None = None, rater: str | None = None
+    ) -> str:
+        """Record a result that nobody asked for, and return its id. It costs no budget.
+
+        `design` is an `Episode`, or actions or a text that the environment replays; for a
+        comparison, a pair of those. `feedback` is the result's kind, by default the run's.
+        """
+        name = Adder(self._setup, self.ledger, feedback).add(design, score, rater)
+        self._loop.keep_ledger()
+        return name
+
+    def add_sheet(
+        self, path: PathLike, feedback: str | None = None, rater: str | None = None
+    ) -> Added:
+        """`add` every row of a sheet or, after an error, none. The same again adds nothing."""
+        added = Adder(self._setup, self.ledger, feedback).add_sheet(Path(path), rater)
+        self._loop.keep_ledger()
+        return added
+
+    def top(self, count: int = 10, paid: bool = True) -> list[Design]:
+        """The best distinct designs by the model, best first: the scored ones, or else new ones.
+
+        Each has `episode`, `score`, and `predicted` with the 90% interval `low` to `high`. Likely
+        failures and broken limits lower the rank. Any `cautions` come with it as warnings.
+        """
+        designs = top(self._loop, self._review, whole_number("count", count), paid)
+        self._warn()
+        return designs
+
     def withdraw(self, episode_id: str) -> None:
         """Take a score back, or give up on an open request. Either counts as failed."""
         self.ledger.fail(episode_id, "withdrawn", correct=True, final=True)
@@ -311,11 +365,17 @@ class Trainer:
         best: bool = False,
         state: None = None,
         episode_start: np.ndarray | None = None,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, None]:
         """The action for one observation or a batch of them, as in Stable-Baselines3."""
         rng = None if deterministic else self._predict_rng
         observations, is_batch = self._setup.encoder.as_batch(observation)
-        _, actions = Actor(self._acting(best))(observations, rng)
+        actor, masks = Actor(self._acting(best)), None
+        if action_masks is not None:
+            masks = actor.masks_for(action_masks, len(self._setup.encoder(observations)), is_batch)
+        elif self._setup.masked:
+            warnings.warn("without action_masks, the action may be a forbidden one", stacklevel=2)
+        _, actions = actor(observations, rng, masks)
         return actions if is_batch else actions[0], None
 
     def evaluate(
@@ -351,9 +411,12 @@ class Trainer:
         return model.predict(rolled).mean
 
     def export(self, path: PathLike, best: bool = False) -> None:
-        """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations."""
+        """Write `predict` as a .pt2 file, which plain PyTorch runs on a batch of observations.
+
+        If the environment has action masks, a batch of those is its second input.
+        """
         policy = deepcopy(self._acting(best))
-        export_policy(path, policy.encoder.space, policy, policy.actions)
+        export_policy(path, policy.encoder.space, policy, policy.actions, self._setup.masked)
 
     def _acting(self, best: bool) -> Policy:
         if best and not self._history.best_iteration:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gp_rl.episodes import SCORE, Result, Subject, episodes_in
 from gp_rl.errors import UserError, blame
+from gp_rl.rewards.command import Command
 from gp_rl.rewards.results import read_result
 from gp_rl.rewards.verdicts import in_words
 
@@ -42,7 +43,7 @@ def failure_of(episode: Subject) -> str:
 def call_reward(reward: RewardFunction, episode: Subject, kind: str = SCORE) -> Answer:
     try:
         with blame(failure_of(episode)):
-            value = reward(*episodes_in(episode))
+            value = reward(*[episode] if isinstance(reward, Command) else episodes_in(episode))
             if isinstance(value, Iterator):
                 value = list(islice(value, max(MOST_VALUES, len(episode) + 1)))
     except UserError as error:

@@ -14,6 +14,7 @@ from gp_rl.settings import (
 )
 
 STREAK = 5
+EXTERNAL = "external"  # as a reward: the scores come through `ask` and `tell`
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,19 @@
 import io
 import json
 from collections.abc import Iterator
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
+from zipfile import ZipFile
 
 import numpy as np
 
 from gp_rl.episodes import Episode, Observations, Subject
+from gp_rl.errors import UserError, blame
 
 SIDES = "first/", "second/"
+LARGEST_FILE = 2**28  # bytes, once it is unpacked
 PLACE = "@"  # before a position in a tuple; in a dict's key it is escaped
 
 
@@ -39,7 +44,8 @@ def _decoded(node: Any) -> Observations:
 
 def _of_episode(episode: Episode) -> dict[str, Any]:
     observations = dict(_arrays("observations", episode.observations))
-    return {"actions": episode.actions, "terminated": episode.terminated, **observations}
+    text = {} if episode.text is None else {"text": episode.text}
+    return {"actions": episode.actions, "terminated": episode.terminated, **observations, **text}
 
 
 def to_bytes(subject: Subject) -> bytes:
@@ -52,7 +58,21 @@ def to_bytes(subject: Subject) -> bytes:
     return file.getvalue()
 
 
+def read_file(path: Path) -> Any:
+    """An episode from an archive of the user's, or only its actions if that is all it has."""
+    with blame(f"cannot read {path} as an archive with `actions`"):
+        with ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > LARGEST_FILE:
+                raise UserError(f"{path} holds more than {LARGEST_FILE >> 20} MB")
+        tree = _tree(path.read_bytes())
+        return _episode(path.stem, tree) if "observations" in tree else tree["actions"]
+
+
 def from_bytes(episode_id: str, content: bytes) -> Episode:
+    return _episode(episode_id, _tree(content))
+
+
+def _tree(content: bytes) -> dict[Any, Any]:
     tree: dict[Any, Any] = {}
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         for name, array in archive.items():
@@ -61,5 +81,33 @@ def from_bytes(episode_id: str, content: bytes) -> Episode:
             for key in parents:
                 branch = branch.setdefault(key, {})
             branch[last] = array
-    observations = _decoded(tree["observations"])
-    return Episode(episode_id, observations, tree["actions"], bool(tree["terminated"]))
+    return tree
+
+
+def _episode(episode_id: str, tree: dict[Any, Any]) -> Episode:
+    observations, text = _decoded(tree["observations"]), tree.get("text")
+    ended, text = bool(tree.get("terminated", False)), None if text is None else str(text)
+    return Episode(episode_id, observations, tree["actions"], ended, text)
+
+
+def to_json(subject: Subject) -> str:
+    """An object with the episode's fields. A pair has one under "first" and one under "second"."""
+    fields = vars(subject)
+    if not isinstance(subject, Episode):
+        fields = {"id": subject.id, "first": vars(subject.first), "second": vars(subject.second)}
+    return json.dumps(fields, default=lambda array: array.tolist())
+
+
+def digest(*parts: Episode | str) -> str:
+    """A short name for these texts and for what these episodes did, whatever their ids."""
+    found = blake2b(digest_size=6)
+    for part in parts:
+        arrays = [part] if isinstance(part, str) else _of_episode(part).values()
+        for array in map(np.asarray, arrays):
+            found.update(array.tobytes())
+    return found.hexdigest()
+
+
+def likeness(episode: Episode) -> str:
+    """The same for two episodes that are one design."""
+    return episode.text or digest(episode)

@@ -4,11 +4,15 @@ import sys
 from functools import partial
 from typing import Any
 
+from gp_rl.rewards.command import Command
+
 
 def label(source: Any) -> str | None:
     """A name for an environment, a reward or a kernel. Nothing is imported from it."""
     if source is None or isinstance(source, str):
         return source
+    if isinstance(source, Command):
+        return f"command: {source.text}"
     if isinstance(source, list | tuple):
         return ",".join(map(str, map(label, source))) or None
     if isinstance(source, partial):  # its settings may be all that tells two scorers apart

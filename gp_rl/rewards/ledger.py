@@ -2,8 +2,9 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,18 @@ from gp_rl.rewards.subjects import Subjects
 from gp_rl.rewards.verdicts import CANNOT_TELL, checked_rater, checked_verdict
 
 INHERITED = 0  # the iteration of payments taken over from an earlier run
+ADDED = "added-"  # before the id of a result that was not asked for, whose iteration is that too
 CHANCES = 2  # an episode that has failed so often is asked for again only by `retries`
+
+
+class Entry(NamedTuple):
+    id: str
+    kind: str
+    iteration: int
+    state: str
+    score: float | None
+    reason: str | None
+    components: dict[str, float | None]  # their totals
 
 
 class Ledger(Subjects):
@@ -141,6 +153,19 @@ class Ledger(Subjects):
         if self._has_components():
             query = f"SELECT name, {summary} FROM components JOIN requests USING (event) GROUP BY 1"
         return {name: (count, low, high) for name, count, low, high in self._rows(query) if count}
+
+    def standing(self) -> list[Entry]:
+        """Every request as it stands, in their order."""
+        parts: dict[int, dict[str, float | None]] = defaultdict(dict)
+        query = "SELECT event, name, score FROM components JOIN requests USING (event)"
+        for event, name, score in self._added_rows("components", query):
+            parts[event][name] = score
+        query = "SELECT id, iteration, state, score, reason, event FROM ledger ORDER BY position"
+        kinds = self.kinds()
+        return [
+            Entry(name, kinds.get(name, SCORE), iteration, state, score, reason, parts[event])
+            for name, iteration, state, score, reason, event in self._rows(query)
+        ]
 
     def failed_components(self) -> dict[str, list[str]]:
         """For each component that was ever NaN or infinite, in which episodes."""

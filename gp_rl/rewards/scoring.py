@@ -12,12 +12,13 @@ from gp_rl.episodes import COMPARISON, RATING, Subject
 from gp_rl.errors import UserError
 from gp_rl.rewards.calling import Answer, RewardFunction, failure_of
 from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.command import Command
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.dispatch import Dispatcher
 from gp_rl.rewards.inspection import Inspector
 from gp_rl.rewards.labels import label
-from gp_rl.rewards.ledger import Ledger
+from gp_rl.rewards.ledger import ADDED, Ledger
 from gp_rl.rewards.results import NoScoreError
 from gp_rl.rewards.verdicts import CANNOT_TELL
 from gp_rl.rewards.workers import NotCalledError
@@ -42,6 +43,9 @@ class Scorer:
     ) -> None:
         self.config, self._takes_late, self._budget = config, takes_late, budget
         self._name, self._calls = str(label(reward)), Dispatcher(reward, config, executor)
+        self._words = "The reward function returned", "function"
+        if isinstance(reward, Command):
+            self._words = "The command's last line of output was", "command"
         self._inspector = Inspector(combiner or Combiner(), config.streak)
         self._trial: str | None = None  # a request that shows whether the scorer still works
         self._streak: list[str] = []  # the latest requests, if they all failed
@@ -96,7 +100,9 @@ class Scorer:
         if trial in streak:
             ledger.fail(streak.pop(streak.index(trial)), "", final=True)
             return True
-        if config.max_failures or not (self._takes_late and (scored := ledger.ids(DONE))):
+        # An added result may be of another kind, or from another instrument.
+        scored = [name for name in ledger.ids(DONE) if ADDED not in name]
+        if config.max_failures or not (self._takes_late and scored):
             return True
         if ledger.spent() >= (self._budget or math.inf):
             return len(streak) >= 2 * config.streak
@@ -123,10 +129,10 @@ class Scorer:
         finally:
             self._calls.forget(future)
         if answer.mistake:
+            gave, mend = self._words
             raise UserError(
-                f"{answer.mistake}. The reward function returned {answer.quoted}, which the ledger "
-                f"keeps. Mend the function, and `tell` the score of {name} before you resume; it "
-                "is not bought again"
+                f"{answer.mistake}. {gave} {answer.quoted}, which the ledger keeps. Mend the "
+                f"{mend}, and `tell` the score of {name} before you resume; it is not bought again"
             )
         if not answer.failure:
             self._streak = []

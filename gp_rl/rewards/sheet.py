@@ -3,18 +3,20 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from gp_rl.episodes import COMPARISON, RATING, SCORE
+from gp_rl.episodes import COMPARISON, RATING, SCORE, Pair, Subject, episodes_in
 from gp_rl.errors import UserError
+from gp_rl.rewards.combining import weights_in
 from gp_rl.rewards.database import DONE
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.numerals import decimal_mark, read_number
 from gp_rl.rewards.results import FAILED_WORDS, NoScoreError
-from gp_rl.rewards.sheet_rows import Row, read_rows
-from gp_rl.rewards.tables import Cell
+from gp_rl.rewards.sheet_rows import DESIGN, SIDES, Row, read_rows
+from gp_rl.rewards.tables import Cell, unmarked
 from gp_rl.rewards.verdicts import CANNOT_TELL, in_words
 
 EPISODES = "episodes"  # the folder, in the run's, of the files that a sheet names
@@ -30,10 +32,16 @@ class Terms(NamedTuple):
     components: Sequence[str] = ()  # the only ones, if any are given
     combines: bool = False  # whether a plain score is of no use
 
+    @classmethod
+    def of(cls, folder: Path, ledger: Ledger, combine: Any, combines: bool, limits: Any) -> Self:
+        """`combine` is the run's, if it is at hand; `combines` says whether it has one."""
+        names = list(weights_in(combine)) or sorted(ledger.component_names())
+        names += [name for name in limits or () if names and name not in names]
+        return cls(folder, names, bool(combines or limits))
+
     @property
-    def header(self) -> list[str]:
-        names = [f"score:{name}" for name in self.components] or ["score"]
-        return ["id", "file", *names]
+    def columns(self) -> list[str]:
+        return [f"score:{name}" for name in self.components] or ["score"]
 
 
 def tell_sheet(
@@ -46,33 +54,68 @@ def tell_sheet(
     rows = [
         r._replace(rater=r.rater or rater or "") for r in read_rows(path, set(ledger.requested()))
     ]
-    shown = {
-        mark: f"{cell!r} in {row.place}"
-        for row in reversed(rows)
-        for cell in row.cells.values()
-        if isinstance(cell, str) and (mark := decimal_mark(cell))
-    }
+    shown = marks_shown(rows)
     seen: dict[tuple[str, ...], tuple[str, float | None]] = {}
     news = []
     with ledger.together():
         for row in rows:
-            try:
+            with row_errors(path, row):
                 _check_file(ledger, row, terms.folder)
-                scores = {
-                    _known(name, terms): _score(cell, ledger.kind(row.id), row.usual_mark, shown)
-                    for name, cell in row.cells.items()
-                    if cell != ""
-                }
+                _check_texts(ledger, row)
+                scores = scores_in(row, ledger.kind(row.id), terms, shown)
                 for name, score in scores.items():
                     place, earlier = seen.setdefault(
                         (row.id, name, row.rater.casefold()), (row.place, score)
                     )
                     if earlier != score:
                         raise UserError(f"{row.id} has another score in {place}")
-                news += [scores] if _record(ledger, row, scores, correct, terms) else []
-            except UserError as error:
-                raise UserError(f"{path}, {row.place}: {error}. Nothing was recorded") from error
+                news += [scores] if record(ledger, row, scores, correct, terms) else []
     return news
+
+
+@contextmanager
+def row_errors(path: Path, row: Row) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}, {row.place}: {error}. Nothing was recorded") from error
+
+
+def marks_shown(rows: list[Row]) -> dict[str, str]:
+    """The decimal marks of the unambiguous numbers, and where the first of each stands."""
+    return {
+        mark: f"{cell!r} in {row.place}"
+        for row in reversed(rows)
+        for cell in row.cells.values()
+        if isinstance(cell, str) and (mark := decimal_mark(cell))
+    }
+
+
+def scores_in(row: Row, kind: str, terms: Terms, shown: dict[str, str]) -> Scores:
+    return {
+        _known(name, terms): _score(cell, kind, row.usual_mark, shown)
+        for name, cell in row.cells.items()
+        if cell != ""
+    }
+
+
+def texts_of(subject: Subject) -> dict[str, str]:
+    """By their columns in a sheet, if its environment gave any."""
+    names = SIDES if isinstance(subject, Pair) else [DESIGN]
+    return {n: e.text for n, e in zip(names, episodes_in(subject), strict=True) if e.text}
+
+
+def _check_texts(ledger: Ledger, row: Row) -> None:
+    """A column that was sorted alone, or a design that was changed, must not get this score."""
+    if not any(row.texts.values()) or row.id not in ledger:
+        return
+    for column, text in texts_of(ledger.subject(row.id)).items():
+        given, own = ("".join(t.casefold().split()) for t in (row.texts.get(column, ""), text))
+        if given and given not in (own, unmarked(own)):
+            raise UserError(
+                f"{row.id} is {text!r:.80}, not {row.texts[column]!r:.80}. If another design was "
+                "measured, `gp-rl add` takes it"
+            )
 
 
 def _check_file(ledger: Ledger, row: Row, folder: Path) -> None:
@@ -108,7 +151,7 @@ def _known(name: str, terms: Terms) -> str:
         return name
     matches = [known for known in terms.components if known.casefold() == name.casefold()]
     if len(matches) != 1:
-        columns = ", ".join(terms.header[2:])
+        columns = ", ".join(terms.columns)
         raise UserError(f"the run takes the columns {columns}, not score{':' * bool(name)}{name}")
     return matches[0]
 
@@ -121,7 +164,7 @@ def _score(cell: Cell, kind: str, usual_mark: str, shown: dict[str, str]) -> flo
     return None if cell.casefold() in FAILED_WORDS else read_number(cell, usual_mark, shown)
 
 
-def _record(ledger: Ledger, row: Row, scores: Scores, correct: bool, terms: Terms) -> bool:
+def record(ledger: Ledger, row: Row, scores: Scores, correct: bool, terms: Terms) -> bool:
     if "" in scores and len(scores) > 1:
         raise UserError("a row can have a score or components, not both")
     before = ledger.rewards(row.id) if ledger.state(row.id) == DONE else None

@@ -2,15 +2,17 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from gp_rl.errors import UserError
 from gp_rl.rewards.numerals import decimal_mark, readings
-from gp_rl.rewards.tables import Cell, Table, read_tables
+from gp_rl.rewards.tables import Cell, Table, read_tables, unmarked
 
+DESIGN, SIDES = "design", ("first", "second")  # the columns with an episode's text, and a pair's
 SCORE_COLUMN = re.compile(r"score(?:\s*:\s*(.+))?", re.IGNORECASE)
 NOTES = re.compile("not[eia]|comment|kommentar|remar|bemerk", re.IGNORECASE)
 SUMMARY = re.compile(
@@ -19,6 +21,9 @@ SUMMARY = re.compile(
     re.IGNORECASE,
 )
 
+IsHeader = Callable[[list[str]], bool]
+IsRow = Callable[[list[str], int], bool]  # of a line's cells and the header's width
+
 
 class Row(NamedTuple):
     place: str
@@ -26,15 +31,42 @@ class Row(NamedTuple):
     file: str
     cells: dict[str, Cell]  # by component; a plain score has the empty name
     usual_mark: str  # the decimal mark that suits the sheet's separator
-    rater: str = ""
+    rater: str
+    texts: dict[str, str]  # by column
+    sums_up: bool = False  # it looks like a row of totals
 
 
 def read_rows(path: Path, ids: Collection[str]) -> list[Row]:
     """The rows with something in a score column, less any totals. `ids` are the run's."""
-    if not (tables := read_tables(path, _is_header)):
-        raise UserError(f"{path} has no row with the columns id and score")
+
+    def names_one(cells: list[str], width: int) -> bool:
+        return any(cell.strip(' "').casefold() in ids for cell in cells)
+
+    rows = _read(path, "id", _is_header, names_one, lambda row: row)
+    return [row for row in rows if row.id in ids or not row.sums_up]
+
+
+def read_designs(path: Path, columns: Sequence[str]) -> list[Row]:
+    """The rows with something in a score column, of a sheet whose designs are in `columns`."""
+
+    def labelled(row: Row) -> Row:
+        """A design's score may happen to be the mean of those above it."""
+        label = next(filter(None, (*map(row.texts.get, columns), row.file)), "")
+        return row._replace(sums_up=bool(SUMMARY.fullmatch(label)) if label else row.sums_up)
+
+    is_header = partial(_is_header, keys=(columns[0], "file") if len(columns) == 1 else columns)
+    wanted = ", ".join(columns) if len(columns) > 1 else f"{columns[0]} (or file)"
+    return _read(path, wanted, is_header, lambda cells, width: len(cells) >= width, labelled)
+
+
+def _read(
+    path: Path, keys: str, is_header: IsHeader, is_row: IsRow, amend: Callable[[Row], Row]
+) -> list[Row]:
+    if not (tables := read_tables(path, is_header)):
+        raise UserError(f"{path} has no row with the columns {keys} and score")
     try:
-        return [row for table in tables for row in _without_totals(_rows(table, ids), ids)]
+        found = (_with_totals_marked(_rows(table, is_header, is_row)) for table in tables)
+        return [amend(row) for rows in found for row in rows]
     except UserError as error:
         raise UserError(f"{path}, {error}. Nothing was recorded") from error
 
@@ -46,7 +78,10 @@ def has_other_content(path: Path) -> bool:
     if [len(table.records) for table in tables] != [len(table.records) for table in firsts]:
         return True
     for table in tables:
-        ours = [n in ("id", "file") or bool(SCORE_COLUMN.fullmatch(n)) for n in table.header]
+        ours = [
+            n in ("id", "file", DESIGN, *SIDES) or bool(SCORE_COLUMN.fullmatch(n))
+            for n in table.header
+        ]
         if not all(own or not name for name, own in zip(table.header, ours, strict=True)):
             return True
         for _, cells in table.records:
@@ -56,29 +91,33 @@ def has_other_content(path: Path) -> bool:
     return False
 
 
-def _is_header(names: list[str]) -> bool:
-    return "id" in map(str.casefold, names) and any(map(SCORE_COLUMN.fullmatch, names))
+def _is_header(names: list[str], keys: Sequence[str] = ("id",)) -> bool:
+    return any(n.casefold() in keys for n in names) and any(map(SCORE_COLUMN.fullmatch, names))
 
 
-def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
+def _rows(table: Table, is_header: IsHeader, is_row: IsRow) -> Iterator[Row]:
     names = [name.casefold() for name in table.header]
     matches = enumerate(map(SCORE_COLUMN.fullmatch, table.header))
     found = {at: match[1] or "" for at, match in matches if match}
     if names.count("id") > 1 or len({name.casefold() for name in found.values()}) < len(found):
         raise UserError("the header has two id or two score columns; rename one")
+    text_at = {name: names.index(name) for name in (DESIGN, *SIDES) if name in names}
+    if "id" not in names and any(names.count(name) > 1 for name in text_at):
+        raise UserError("the header has two columns of designs with one name; rename one")
     id_at, file_at, rater_at = (
         names.index(n) if n in names else -1 for n in ("id", "file", "rater")
     )
+    keys_at = [*([id_at] if id_at >= 0 else text_at.values()), *found]
     doubtful = _before_doubtful_commas(table, list(found))
     for place, given in table.records:
         cells = given + [""] * (len(names) + 1)
         texts = list(map(str, cells))
-        if _is_header(texts):  # two sheets pasted together
-            if any(texts[at].casefold() != names[at] for at in (id_at, *found)):
+        if is_header(texts):  # two sheets pasted together
+            if any(texts[at].casefold() != names[at] for at in keys_at):
                 raise UserError(f"{place} is a second header, with other columns")
             continue
         if table.separator:
-            _check_quotes(place, texts, table.separator, ids)
+            _check_quotes(place, texts, table, is_row)
             _check_length(place, texts, len(given) - len(names), table, list(found))
         for at in doubtful:
             if texts[at] and texts[at + 1][:1].isdigit() and readings(",".join(texts[at : at + 2])):
@@ -86,13 +125,20 @@ def _rows(table: Table, ids: Collection[str]) -> Iterator[Row]:
         if any(texts[at] for at in found):
             scores = {part: cells[at] for at, part in found.items()}
             mark = "," if table.separator == ";" else "."
-            yield Row(place, texts[id_at].casefold(), texts[file_at], scores, mark, texts[rater_at])
+            designs = {name: _as_text(cells[at]) for name, at in text_at.items()}
+            name, file, rater = texts[id_at].casefold(), texts[file_at], texts[rater_at]
+            yield Row(place, name, file, scores, mark, rater, designs)
 
 
-def _check_quotes(place: str, texts: list[str], separator: str, ids: Collection[str]) -> None:
+def _as_text(cell: Cell) -> str:
+    return unmarked(cell) if isinstance(cell, str) else f"{cell:.15g}"
+
+
+def _check_quotes(place: str, texts: list[str], table: Table, is_row: IsRow) -> None:
     """A cell may have several lines, but not other episodes' rows among them."""
+    separator = table.separator
     for line in (line for text in texts for line in text.splitlines()[1:] if separator in line):
-        if any(cell.strip(' "').casefold() in ids for cell in line.split(separator)):
+        if is_row(line.split(separator), len(table.header)):
             raise UserError(f"{place} has a quote that is not closed, and hides the rows after it")
 
 
@@ -131,12 +177,12 @@ def _comma_question(place: str, whole: str, rest: str, column: str) -> UserError
     )
 
 
-def _without_totals(rows: Iterator[Row], ids: Collection[str]) -> Iterator[Row]:
+def _with_totals_marked(rows: Iterator[Row]) -> Iterator[Row]:
     sums: dict[str, list[float]] = {}  # for each column, the count and the sum so far
     for row in rows:
         numbers = {name: _number(cell, row.usual_mark) for name, cell in row.cells.items()}
-        if row.id in ids or not _is_total(row, numbers, sums):
-            yield row
+        yield row._replace(sums_up=(is_total := _is_total(row, numbers, sums)))
+        if not is_total or (any(row.texts.values()) and not _is_labelled(row)):
             for name, number in numbers.items():
                 count, total = sums.get(name, (0, 0.0))
                 sums[name] = [count, total] if number is None else [count + 1, total + number]
@@ -156,7 +202,11 @@ def _is_total(row: Row, numbers: dict[str, float | None], sums: dict[str, list[f
         return any(math.isclose(number, end) for end in rounded)
 
     by_values = not re.search(r"\d", row.id) and all(map(sums_up, numbers))
-    return by_values or bool(SUMMARY.fullmatch(row.id or row.file))
+    return by_values or _is_labelled(row)
+
+
+def _is_labelled(row: Row) -> bool:
+    return bool(SUMMARY.fullmatch(next(filter(None, (row.id, row.file, *row.texts.values())), "")))
 
 
 def _number(cell: Cell, mark: str) -> float | None:

@@ -42,6 +42,9 @@ class Subjects(Database):
             self._rows("INSERT INTO repeats VALUES (?, ?)", new, origin)
         return new
 
+    def __contains__(self, name: str) -> bool:
+        return bool(self._column("SELECT id FROM requests WHERE id = ?", name))
+
     def origin(self, name: str) -> str:
         """The request that this one repeats, or else itself."""
         found = self._added_rows("repeats", "SELECT origin FROM repeats WHERE id = ?", name)
@@ -67,6 +70,15 @@ class Subjects(Database):
         _, first, second, first_offset, second_offset, steps = found[0]
         wholes = self.episode(first), self.episode(second)
         return Pair(name, wholes, (first_offset, second_offset), steps)
+
+    def sides(self, name: str) -> list[str]:
+        """The ids of a pair's two episodes."""
+        query = "SELECT first, second FROM pairs WHERE id = ?"
+        return [side for row in self._added_rows("pairs", query, self.origin(name)) for side in row]
+
+    def holds(self, name: str) -> bool:
+        """Whether that episode has been kept."""
+        return bool(self._column("SELECT id FROM episodes WHERE id = ?", self.origin(name)))
 
     def archive(self, name: str) -> bytes:
         query, origin = "SELECT archive FROM episodes WHERE id = ?", self.origin(name)

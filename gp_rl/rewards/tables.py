@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +22,12 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
 END = "\ud800"  # marks the end of a CSV text; no decoding gives this character
 WORKBOOK = ".xlsx"
 ZIP, OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how such files begin
+# What a spreadsheet takes for a formula, a number, a date or a truth value.
+NO_TEXT = re.compile(
+    r"[\s\d=+\-@'.,#$€£¥%＝＋－＠]|\([\d.,\s]+\)$|(true|false)$"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/. ]*\d",
+    re.IGNORECASE,
+)
 
 Cell = str | float  # only a workbook has cells that are numbers already
 Record = tuple[str, list[Cell]]  # where a row stands, such as "row 3", and its cells
@@ -43,11 +50,7 @@ def read_tables(path: Path, is_header: Callable[[list[str]], bool]) -> list[Tabl
         with blame(f"cannot read {path}; save it as .xlsx or CSV"):
             sheets = [_table("", records, is_header) for records in _worksheets(path, content)]
         return list(filter(None, sheets))
-    from charset_normalizer import from_bytes  # here, since it is slow to import
-
-    # Try each possible encoding in our order: the library's ranking is poor on short files.
-    found = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
-    texts = map(str, sorted(found, key=lambda match: ENCODINGS.index(match.encoding)))
+    texts = decodings(content)
     tables = (
         _table(mark, _csv_records(text, mark), is_header) for text in texts for mark in SEPARATORS
     )
@@ -55,6 +58,14 @@ def read_tables(path: Path, is_header: Callable[[list[str]], bool]) -> list[Tabl
         return next(([table] for table in tables if table), [])
     except UserError as error:
         raise UserError(f"{path}, {error}") from error
+
+
+def decodings(content: bytes) -> Iterator[str]:
+    """By each possible encoding, in our order: the library's ranking is poor on short files."""
+    from charset_normalizer import from_bytes  # here, since it is slow to import
+
+    found = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
+    return map(str, sorted(found, key=lambda match: ENCODINGS.index(match.encoding)))
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -126,13 +137,26 @@ def _cell(result: Any, formula: Any) -> Cell:
     return "" if value is None else str(value).strip()
 
 
-def csv_text(rows: Iterable[Sequence[str]]) -> str:
-    """No cell may begin like a formula: CSV has no way to mark it as text."""
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+def csv_text(rows: Iterable[Sequence[Cell]]) -> str:
+    """CSV cannot mark a cell as text, so one that a spreadsheet would change gets an apostrophe."""
+    marked = (["'" + c if isinstance(c, str) and NO_TEXT.match(c) else c for c in r] for r in rows)
+    return "".join(map(_csv_line, marked))
+
+
+def _csv_line(row: list[Cell]) -> str:
+    """Where the separator is a semicolon or a tab, a cell must not split there into a formula."""
+    risky = any(re.search("[;\t\r]", cell) for cell in row if isinstance(cell, str))
+    quoting: Any = csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL
+    csv.writer(text := io.StringIO(), lineterminator="\n", quoting=quoting).writerow(row)
     return text.getvalue()
 
 
-def table_bytes(name: str, rows: Iterable[Sequence[str]]) -> bytes:
+def unmarked(text: str) -> str:
+    """Without the apostrophe of `csv_text`."""
+    return text[1:] if text.startswith("'") and NO_TEXT.match(text[1:]) else text
+
+
+def table_bytes(name: str, rows: Iterable[Sequence[Cell]]) -> bytes:
     """The content of a file of that name: a workbook if it ends in .xlsx, and else CSV."""
     if not name.casefold().endswith(WORKBOOK):
         text = csv_text(rows)  # Excel takes UTF-8 for a Windows encoding unless it is marked
@@ -143,9 +167,12 @@ def table_bytes(name: str, rows: Iterable[Sequence[str]]) -> bytes:
     sheet.freeze_panes = "A2"
     with blame(f"cannot write {name}"):
         for line, row in enumerate(rows, 1):
-            for place, text in enumerate(row, 1):
-                if text:
+            for place, value in enumerate(row, 1):
+                if not isinstance(value, str):
+                    sheet.cell(line, place, value)
+                elif text := value:
                     (cell := sheet.cell(line, place, text)).data_type = "s"  # never a formula
+                    cell.number_format = "@"  # nor once it is edited
                     column = sheet.column_dimensions[cell.column_letter]
                     column.width = max(column.width, min(len(text) + 2, 60))
         workbook.save(content := io.BytesIO())

@@ -2,32 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 
 from gp_rl.errors import UserError
 from gp_rl.runs.folder import RunFolder
-from gp_rl.runs.tree import OUTLINE, plain_values, unflatten
+from gp_rl.runs.outline import OUTLINE, plain_values
+
+if TYPE_CHECKING:
+    import torch
 
 CHECKPOINT = "checkpoint.safetensors"
 VERSION = 2
-CPU = torch.device("cpu")
 
 
-def read_checkpoint(folder: RunFolder, device: torch.device | None = CPU) -> dict[str, Any] | None:
-    """In the present version. Without a `device` each tensor is None, which is quick to read."""
+def read_checkpoint(
+    folder: RunFolder, device: "torch.device | str | None" = "cpu"
+) -> dict[str, Any] | None:
+    """In the present version. Without a `device` each tensor is None, and torch is not loaded."""
     if not folder.stamp(CHECKPOINT):
         return None
     with damage_in(folder, CHECKPOINT):
         if device is None:
-            with safe_open(folder.path / CHECKPOINT, "pt") as file:
+            with safe_open(folder.path / CHECKPOINT, "np") as file:
                 fields, count = (
                     plain_values(file.get_tensor(OUTLINE)),
                     file.get_tensor("iterations"),
                 )
         else:
+            from gp_rl.runs.tree import unflatten
+
             tensors = folder.policy(CHECKPOINT)
             fields, count = unflatten(tensors, device), tensors["iterations"]
         if (version := fields.get("version", 1)) not in (1, VERSION):

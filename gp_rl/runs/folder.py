@@ -5,22 +5,25 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from torch import Tensor
 
 from gp_rl.errors import UserError
 from gp_rl.rewards.import_guard import forbid_imports_from
 from gp_rl.runs.files import partial_of, put_in_place, to_disk, write_partial, write_whole
+
+if TYPE_CHECKING:  # `ask`, `tell` and `status` must not wait for torch
+    from torch import Tensor
 
 FORMAT_VERSION = 2
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 BEST_POLICY, AGENT = "best.safetensors", "agent.safetensors"
 LEDGER, LOCK = "ledger.sqlite", "trainer.lock"
 FIRST_FILES = {METRICS, LEDGER, f"{LEDGER}-journal", AGENT}  # those that come before the config
+CALLS = "calls"  # a command's working folders
+GLANCE = 0.2  # seconds for which `is_training` in another process may hold the lock
 LOADERS = {"train": "Trainer.load", "reps": "OnlineREPS.load or BatchREPS.load"}
 
 Metrics = dict[str, Any]
@@ -75,7 +78,7 @@ class RunFolder:
         """For one trainer at a time. The lock dies with its process, and survives a copy."""
         lock = FileLock(self.path / LOCK, thread_local=False)
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=GLANCE)
         except OSError as error:
             cause = "another trainer is running on it" if isinstance(error, Timeout) else error
             raise UserError(f"cannot train in {self.path}: {cause}") from error
@@ -84,10 +87,21 @@ class RunFolder:
         finally:
             lock.release()
 
-    def save_policy(self, state: dict[str, Tensor], name: str = POLICY) -> None:
+    def is_training(self) -> bool:
+        try:
+            if self.stamp(LOCK):
+                with FileLock(self.path / LOCK, blocking=False):
+                    pass
+        except OSError as error:
+            return isinstance(error, Timeout)
+        return False
+
+    def save_policy(self, state: dict[str, "Tensor"], name: str = POLICY) -> None:
+        from safetensors.torch import save
+
         tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
-        write_whole(self.path / name, safetensors.torch.save(tensors, metadata))
+        write_whole(self.path / name, save(tensors, metadata))
 
     def log(self, metrics: dict[str, Any], durable: bool = False) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
@@ -147,9 +161,11 @@ class RunFolder:
             if line.strip()
         ]
 
-    def policy(self, name: str = POLICY) -> dict[str, Tensor]:
+    def policy(self, name: str = POLICY) -> dict[str, "Tensor"]:
+        from safetensors.torch import load
+
         try:
-            return safetensors.torch.load(self._read(name))
+            return load(self._read(name))
         except SafetensorError as error:
             raise UserError(f"{self.path / name} is damaged: {error}") from error
 

@@ -133,10 +133,10 @@ def draw(panels: Panels, path: Path) -> None:
                 axes.set_ylabel(WORDS.get(value, value))
             row[0].set_title(title, loc="left")
             row[1].legend(fontsize="small")
-        _save(figure, path)
+        save(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     try:
         figure.savefig(path, dpi=110)
     except (OSError, ValueError) as error:
@@ -184,4 +184,4 @@ def draw_trust(metrics: Sequence[dict[str, Any]], path: Path) -> None:
     against.set(xlabel="predicted before paying", ylabel="paid score")
     over_time.set_xlabel("iteration")
     over_time.legend(fontsize="small")
-    _save(figure, path)
+    save(figure, path)

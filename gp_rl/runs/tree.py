@@ -1,7 +1,6 @@
 """Nested dicts and lists of tensors, arrays and plain values, as flat tensors without pickle."""
 
 import json
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-OUTLINE = "outline"  # JSON, with a reference in each tensor's place
+from gp_rl.runs.outline import OUTLINE, plain_values
 
 
 def flatten(tree: Any) -> dict[str, Tensor]:
@@ -42,7 +41,7 @@ def flatten(tree: Any) -> dict[str, Tensor]:
     return {OUTLINE: torch.tensor(np.frombuffer(text, np.uint8)), **tensors}
 
 
-def unflatten(tensors: dict[str, Tensor], device: torch.device) -> Any:
+def unflatten(tensors: dict[str, Tensor], device: torch.device | str) -> Any:
     """Tuples come back as lists."""
 
     @cache
@@ -52,20 +51,4 @@ def unflatten(tensors: dict[str, Tensor], device: torch.device) -> Any:
         copy = tensors[name].to(device, copy=True)
         return copy.mT if kind == "transposed" else copy
 
-    return plain_values(tensors[OUTLINE], tensor)
-
-
-def plain_values(outline: Tensor, tensor: Callable[[str, str], Any] = lambda *_: None) -> Any:
-    """The tree, with `tensor(kind, name)` in the place of each tensor and array."""
-
-    def build(node: Any) -> Any:
-        match node:
-            case {"items": items}:
-                return {key: build(value) for key, value in items}
-            case dict():
-                return tensor(*node.popitem())
-            case list():
-                return [build(value) for value in node]
-        return node
-
-    return build(json.loads(outline.numpy().tobytes()))
+    return plain_values(tensors[OUTLINE].numpy(), tensor)

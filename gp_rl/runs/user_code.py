@@ -1,10 +1,13 @@
 """What a run is given as Python objects or by name, and how much of that its folder keeps."""
 
+from pathlib import Path
 from typing import Any
 
 from gp_rl.errors import UserError
 from gp_rl.rewards.combining import weights_in
+from gp_rl.rewards.command import Command
 from gp_rl.rewards.labels import entry_of, has_label, mismatch
+from gp_rl.runs.consent import SOLVER, entry_for, has_consent, plea, stored_command
 from gp_rl.runs.folder import RunFolder
 
 NAMES = ("reward", "kernel", "combine", "acquisition", "terms", "likelihood", "policy")
@@ -21,6 +24,7 @@ class UserCode:
         folder: RunFolder | None = None,
         config: dict[str, Any] | None = None,
         moved: bool = False,
+        trust: bool = False,
     ) -> None:
         config = config or {}
         self.sources = {
@@ -29,8 +33,16 @@ class UserCode:
         }
         self.refusals: dict[str, str] = {}  # why one of them cannot be used
         self.other_reward: str | None = None  # a refusal only once there are scores to mix up
-        for name, source in self.sources.items() if folder else ():
-            run, stored = folder.path, config.get(name)  # type: ignore[union-attr]
+        if folder:
+            self._compare(folder.path, config, moved, trust)
+
+    def _compare(self, run: Path, config: dict[str, Any], moved: bool, trust: bool) -> None:
+        if self.sources["reward"] is None and (command := stored_command(run, config)):
+            self.sources["reward"] = command
+            if not (trust or has_consent(run, command)):
+                self.refusals["reward"] = plea(run, command)
+        for name, source in self.sources.items():
+            stored = config.get(name)
             if stored and source is None:
                 self.refusals[name] = (
                     f"{run} used the {name} {stored}; pass it to `load`, or as --{name}"
@@ -42,6 +54,10 @@ class UserCode:
                     self.other_reward = mismatch(name, run, str(stored), source)
                 else:
                     self.refusals[name] = mismatch(name, run, str(stored), source)
+
+    def has(self, name: str) -> bool:
+        """Whether the run has one, also if it is not at hand."""
+        return self.sources[name] is not None or name in self.refusals
 
     def __getitem__(self, name: str) -> Any:
         if name in self.refusals:
@@ -62,7 +78,9 @@ class UserCode:
                 else new[key] == config.get(key)
             )
             found |= {} if same and name in config else new
-        return found
+        reward = self.sources["reward"]
+        solver = entry_for(reward) if isinstance(reward, Command) else None
+        return found if solver == config.get(SOLVER) else found | {SOLVER: solver}
 
 
 def _is_absent(source: Any) -> bool:
