@@ -159,7 +159,7 @@ def test_a_run_never_goes_on_with_another_reward_or_kernel_unasked(tmp_path):
         (custom, {"kernel": lambda c: RBFKernel()}, "used the reward .*score; pass it"),
         (custom, {"reward": score}, "used the kernel"),
         (custom, {"reward": score, "kernel": lambda c: DeepKernel(len(c))}, "another kernel"),
-        (own, {"budget": 3}, "'budget' is no setting that a run can change"),
+        (own, {"episodes": 3}, "'episodes' is no setting that a run can change"),
     ]:
         with pytest.raises(UserError, match=message):
             Trainer.load(run, Homing, **given).learn(1)

@@ -149,4 +149,5 @@ def plain_objective(
         value_inputs=batch.states if value_inputs is None else value_inputs,
         value_targets=targets,
         value_weights=weights,
+        masks=batch.masks,
     )

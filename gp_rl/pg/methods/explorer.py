@@ -1,14 +1,16 @@
 """What `posterior` rolls out beside the batch, and how it steers the policy during a search."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.envs.rollout import untimed
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch
-from gp_rl.pg.agent.policy import Gaussian
+from gp_rl.pg.agent.policy import Gaussian, masked
 from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.methods.base import Context
 from gp_rl.pg.methods.edits import plan_of
@@ -79,7 +81,7 @@ class Explorer:
         plan, recipe, actor = self._context.plan, self._model.recipe, Actor(self._context.policy)
         count = max(plan.episodes // (4 if recipe.short else 8), 8)
         starts = derive_seeds(plan.seed, Stream.JUDGE, iteration, count)
-        episodes = self._context.sandbox.roll_out(lambda seen, *_: actor(seen, None), starts)
+        episodes = self._context.sandbox.roll_out(untimed(partial(actor, rng=None)), starts)
         return recipe.all_steps(episodes)
 
     def _log_noise(self, progress: float) -> float:
@@ -90,10 +92,14 @@ class Explorer:
         policy = self._context.policy
         if isinstance(policy.distribution, Gaussian):
             return 0.0
-        entropy = float(policy.distribution.entropy(policy.network(batch.states)).mean())
-        highest = max(float(np.log(policy.distribution.counts).sum()), 1e-9)
+        outputs = masked(policy.network(batch.states), batch.masks)
+        entropy = float(policy.distribution.entropy(outputs).mean())
+        highest = float(np.log(policy.distribution.counts).sum())
+        if batch.masks is not None:
+            even = masked(torch.zeros_like(outputs), batch.masks)
+            highest = float(policy.distribution.entropy(even).mean())
         floor = float(np.interp(progress, [0, 1], ENTROPY_FLOORS))
-        return ENTROPY_GAIN * max(floor - entropy / highest, 0)
+        return ENTROPY_GAIN * max(floor - entropy / max(highest, 1e-9), 0)
 
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""

@@ -137,6 +137,7 @@ class RewardQuadrature(ReturnQuadrature):
             value_inputs=batch.states,
             value_targets=targets,
             value_weights=weights[:, 0],
+            masks=batch.masks,
         )
 
     def fit(self, paid: Paid, critic: Critic, rng: np.random.Generator) -> dict[str, float]:
