@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.toys import position, small_trainer
+
 
 def python(script):
     return subprocess.check_output(
@@ -20,6 +22,25 @@ with contextlib.suppress(SystemExit):
 print(sorted({"torch", "numpy", "gymnasium"} & set(sys.modules)))
 """
     assert python(script).endswith("\n[]\n")
+
+
+def test_ask_tell_and_status_load_nothing_slow(tmp_path):
+    small_trainer(reward=position, out=tmp_path / "done").learn(2).close()
+    small_trainer(reward="external", out=tmp_path / "run").learn(1).close()
+    script = f"""
+import os, pathlib, sys
+from gp_rl.cli.main import main
+os.chdir({str(tmp_path)!r})
+assert not main("ask run --out sheet.csv".split())
+sheet = pathlib.Path("sheet.csv")
+sheet.write_text(sheet.read_text().replace(",\\n", ",1.5\\n"))
+for command in "tell run sheet.csv", "status run", "status done":
+    assert not main(command.split())
+print(sorted({{"torch", "gymnasium", "scipy", "matplotlib", "numba"}} & set(sys.modules)))
+"""
+    printed = python(script)
+    assert "4 recorded" in printed and "Best policy" in printed
+    assert printed.endswith("\n[]\n")
 
 
 def test_imports_have_no_side_effects_and_the_gp_layer_needs_no_simulator():

@@ -29,7 +29,6 @@ def follow(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
 
     def run(page):
         text = (DOCS / page).read_text("utf-8")
@@ -97,5 +96,5 @@ def test_the_solver_ends_with_a_filter_that_keeps_its_limit(follow):
     assert told == pytest.approx((loss, rejection), abs=1e-2)
     assert loss <= 1 and rejection > 30  # a Butterworth filter of this order reaches 30.3 dB
     calls = list(Path("filter/calls").glob("*/filter.cir"))
-    assert 80 < len(calls) <= 100
+    assert 48 < len(calls) <= 60
     assert Path("filter/plot-scores.png").read_bytes().startswith(b"\x89PNG")

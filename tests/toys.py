@@ -134,6 +134,15 @@ def small_trainer(env=Homing, **settings):
     return gp_rl.Trainer(env, **{**quick, **settings})
 
 
+def strand_trainer(reward="external", length=6, forbidden=(), **settings):
+    options = {"alphabet": "ACGU", "length": length, "forbidden": forbidden}
+    return small_trainer("sequence", reward=reward, env_options=options, **settings)
+
+
+def count_of_g(episode):
+    return episode.text.count("G")
+
+
 def plain_gp(trainer):
     return trainer.estimator.reward_model.chain.components[""].gp
 

@@ -1,9 +1,9 @@
-"""Every setting of a training run. The flags come from these fields, so no torch is imported."""
+"""Every setting of a training run. The flags come from them, so nothing slow is imported."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from gp_rl.episodes import SCORE, VERDICTS
 from gp_rl.errors import UserError, look_up, whole_number
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.limits import FORMS, checked_limits
@@ -40,6 +40,8 @@ def _check_paid(name: str, value: Any) -> int | str | None:
 
 
 def _check_feedback(name: str, value: Any) -> str:
+    from gp_rl.episodes import VERDICTS  # here, since it loads NumPy
+
     return look_up(name, value, {kind: kind for kind in ("step", "episode", *VERDICTS)})
 
 
@@ -65,7 +67,7 @@ class Plan(Checked):
     )
     clip_steps: int | None = setting(None, OPTIONAL, "compare clips of this many steps")
     instructions: str | None = setting(None, OPTIONAL_NAME, "what the rating page tells raters")
-    limits: Any = setting(  # noqa: RUF009 (its default is None)
+    limits: Mapping[str, tuple[float | None, float | None]] | None = setting(
         None,
         Kind(str, checked_limits),
         f"keep a component's total in bounds: {FORMS}; may be repeated",
@@ -78,6 +80,8 @@ class Plan(Checked):
 
     @property
     def asks_for(self) -> str:
+        from gp_rl.episodes import SCORE, VERDICTS
+
         return self.feedback if self.feedback in VERDICTS else SCORE
 
 

@@ -13,6 +13,7 @@ from gp_rl.pg.rounds import Stage, stored_plan
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.inspection import NO_SIGNAL, why_no_estimate
+from gp_rl.rewards.labels import label
 from gp_rl.rewards.ledger import INHERITED, Entry, Ledger
 from gp_rl.rewards.sheet import texts_of
 from gp_rl.runs.checkpoint import read_checkpoint
@@ -58,7 +59,7 @@ def status_of(run: Path) -> Status:
     if status["open"] and config.get("reward_id") == EXTERNAL:
         state = WAITING
     status |= {
-        "scorer": config.get("reward"),
+        "scorer": label(command) or config.get("reward"),
         "needs_trust": bool(command and not has_consent(folder.path, command)),
         "state": TRAINING if training else state,
         "iterations": len(log),

@@ -1,3 +1,4 @@
+import shlex
 import sys
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def cli(tmp_path, monkeypatch, capsys):
     Path("my_rewards.py").write_text(REWARDS)
 
     def run(command, code=0):
-        assert main(command.split()) == code
+        assert main(shlex.split(command)) == code
         return capsys.readouterr()
 
     yield run

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import ray
 
+from gp_rl import Command
 from gp_rl.rewards.config import Scoring
 from gp_rl.rewards.scoring import Scorer
 from tests.rewards.rewards import scripted, survivors
@@ -31,6 +32,11 @@ if __name__ == "__main__":
         while len(note.read_text().split()) < 4:
             time.sleep(0.05)
     assert not survivors(note)
+    with closing(
+        Scorer(Command("sh -c 'test -s {json} && echo 7'"), Scoring(2, "ray"), None)
+    ) as scorer:
+        scorer.pay(ledger := ledger_of("ab"))
+    assert outcomes(ledger) == [7, 7]
     Path(sys.argv[2]).write_text(json.dumps(outcomes(first) + outcomes(second) + outcomes(third)))
     command = "train toy --episodes 4 --paid 2 --iterations 2 --executor ray --reward"
     subprocess.run(
