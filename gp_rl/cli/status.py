@@ -39,7 +39,7 @@ def _sections(found: Status) -> Iterator[tuple[str, list[str]]]:
         )
         yield "Budget", _budget(found)
         yield "Open", _listed([_request(row) for row in found["open"]])
-        yield "Failed", _listed([f"{_request(r)}: {r['reason']}" for r in found["failed"][::-1]])
+        yield "Failed", _listed([_request(row) for row in found["failed"][::-1]])
         yield "Best paid", _best_paid(found["best_paid"])
         yield (
             "Best policy",
@@ -57,6 +57,7 @@ def _budget(found: Status) -> list[str]:
     counts = (
         f"{found['answered']} answered, {len(found['failed'])} failed, {len(found['open'])} open"
     )
+    counts += f", {found['repeated']} repeated" * bool(found["repeated"])
     lines = [f"{_of(found['spent'], found['budget'])} spent: {counts}"]
     if outside := found["outside_budget"]:
         lines.append(f"{plural(outside, 'result')} from outside the budget")
@@ -67,7 +68,8 @@ def _budget(found: Status) -> list[str]:
 
 
 def _request(row: dict[str, Any]) -> str:
-    return row["id"] + (f" ({' against '.join(row['episodes'])})" if "episodes" in row else "")
+    name = row["id"] + (f" ({' against '.join(row['episodes'])})" if "episodes" in row else "")
+    return f"{name}: {row['reason']}" if "reason" in row else name
 
 
 def _listed(lines: list[str]) -> list[str]:

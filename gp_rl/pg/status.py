@@ -75,9 +75,9 @@ def _payments(config: dict[str, Any], plan: Plan, ledger: Ledger, checkpoint: An
         row: dict[str, Any] = {"id": entry.id, "kind": entry.kind}
         if entry.kind == COMPARISON:
             row["episodes"] = ledger.sides(entry.id)
-        return row | ({"reason": entry.reason} if entry.state == FAILED else {})
+        return row | ({"reason": reasons[entry.id]} if entry.id in reasons else {})
 
-    rows = standings(config, ledger, checkpoint)
+    rows, reasons = standings(config, ledger, checkpoint), ledger.last_failures()
     own = [row.entry for row in rows if row.entry.iteration != INHERITED]
     ranked = (row for row in rows if row.total is not None and row.within_limits)
     best = None
@@ -89,6 +89,7 @@ def _payments(config: dict[str, Any], plan: Plan, ledger: Ledger, checkpoint: An
         "budget": plan.budget,
         "spent": ledger.spent(),
         "answered": sum(entry.state == DONE for entry in own),
+        "repeated": ledger.spent() - len(own),
         "outside_budget": len(rows) - len(own),
         "results": Counter(row.entry.kind for row in rows if row.entry.state == DONE),
         "raters": sorted(set(ledger.raters().values())),

@@ -70,7 +70,7 @@ def unmeasured(ledger: Ledger, combiner: Combiner) -> list[str]:
 
 def why_no_estimate(ledger: Ledger, combiner: Combiner) -> str | None:
     if not ledger.ranges():
-        return "there is no estimate, since no episode has a score; the ledger has the reasons"
+        return "there is no estimate, since no episode has a score; `gp-rl status` says why"
     if lacking := unmeasured(ledger, combiner):
         return (
             f"there is no estimate, since no episode has a value for the component {lacking[0]!r}; "

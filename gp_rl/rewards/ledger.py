@@ -26,7 +26,6 @@ class Entry(NamedTuple):
     iteration: int
     state: str
     score: float | None
-    reason: str | None
     components: dict[str, float | None]  # their totals
 
 
@@ -129,6 +128,11 @@ class Ledger(Subjects):
         """Why a request failed."""
         return self._field("reason", episode_id)
 
+    def last_failures(self) -> dict[str, str]:
+        """The latest reason of each request that ever failed, also if it is open again."""
+        query = "SELECT id, reason FROM events WHERE state = ? ORDER BY number"
+        return dict(self._rows(query, FAILED))
+
     def rewards(self, episode_id: str) -> Result:
         """A score of shape (), a reward for each step, or a dict of those."""
         if (state := self.state(episode_id)) != DONE:
@@ -160,11 +164,11 @@ class Ledger(Subjects):
         query = "SELECT event, name, score FROM components JOIN requests USING (event)"
         for event, name, score in self._added_rows("components", query):
             parts[event][name] = score
-        query = "SELECT id, iteration, state, score, reason, event FROM ledger ORDER BY position"
+        query = "SELECT id, iteration, state, score, event FROM ledger ORDER BY position"
         kinds = self.kinds()
         return [
-            Entry(name, kinds.get(name, SCORE), iteration, state, score, reason, parts[event])
-            for name, iteration, state, score, reason, event in self._rows(query)
+            Entry(name, kinds.get(name, SCORE), iteration, state, score, parts[event])
+            for name, iteration, state, score, event in self._rows(query)
         ]
 
     def failed_components(self) -> dict[str, list[str]]:

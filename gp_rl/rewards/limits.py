@@ -7,7 +7,7 @@ from typing import Any
 from gp_rl.errors import UserError, blame
 from gp_rl.settings import REAL
 
-Limits = dict[str, tuple[float | None, float | None]]  # by component, the lower and the upper
+Limits = Mapping[str, tuple[float | None, float | None]]  # by component, the lower and the upper
 FORMS = "NAME<=HIGH, NAME>=LOW or LOW<=NAME<=HIGH"
 
 
@@ -16,7 +16,7 @@ def checked_limits(setting: str, given: Any) -> Limits | None:
     if not isinstance(given, Mapping | str | list | tuple | None):
         raise UserError(f"{setting} must be a dict from a component to (low, high), not {given!r}")
     texts = [given] if isinstance(given, str) else given or []
-    limits: Limits = {}
+    limits: dict[str, tuple[float | None, float | None]] = {}
     for name, ends in given.items() if isinstance(given, Mapping) else map(_parsed, texts):
         if not (isinstance(name, str) and isinstance(ends, list | tuple) and len(ends) == 2):
             raise UserError(f"the limit of {name!r} must be (low, high), with None for an open end")

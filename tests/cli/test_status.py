@@ -63,6 +63,15 @@ def test_it_works_beside_a_trainer(cli):
     assert status(cli)["state"] == "finished"
 
 
+def test_requests_that_a_broken_solver_left_open_show_why(cli):
+    solver = "--command 'sh -c \"echo no licence >&2; exit 2\" {json}' --timeout 60"
+    options = "--horizon 3 --episodes 4 --selector variance --max-failures 2"
+    cli(f"train toy {options} {solver} --out run", 2)
+    printed = cli("status run").out
+    assert "6 spent: 0 answered, 0 failed, 4 open, 2 repeated" in printed
+    assert printed.count("exit code 2: no licence") == 2
+
+
 @pytest.mark.parametrize("name", ["posterior", "components", "kq-reward"])
 def test_it_reads_a_folder_of_an_earlier_release_and_changes_nothing(name, cli):
     run = shutil.copytree(STORED / name, Path("run"))
