@@ -12,6 +12,7 @@ import sqlite3
 import sys
 import traceback
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -101,7 +102,7 @@ def main(method, root):
     rng, (reader, writer), stops, same = random.Random(0), os.pipe(), 0, []
     assert attempt(method, root / "unbroken", writer)
     for run in (root / "a", root / "b"):
-        for reach in range(1000, 6000, 60):  # grows, so that the run gets ahead
+        for reach in count(1000, 60):  # grows, so that the run gets ahead, and ends
             how = rng.choice(["kill", "kill", "interrupt", "full"])
             if attempt(method, run, writer, rng.randrange(1, reach), how):
                 break

@@ -120,7 +120,7 @@ def test_a_second_trainer_is_refused_while_tell_works_beside_the_first(tmp_path)
 
 def newer_ledger(run):
     with closing(sqlite3.connect(run / "ledger.sqlite")) as ledger:
-        ledger.execute("PRAGMA user_version = 3")
+        ledger.execute("PRAGMA user_version = 4")
 
 
 def cut(name, keep):
@@ -130,7 +130,7 @@ def cut(name, keep):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (newer_ledger, "format version 3"),
+        (newer_ledger, "format version 4"),
         (cut("ledger.sqlite", 9000), "ledger.sqlite is damaged"),
         (cut("ledger.sqlite", 0), "format version 0"),
         (lambda run: (run / "ledger.sqlite").unlink(), "has no ledger"),
