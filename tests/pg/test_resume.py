@@ -120,7 +120,7 @@ def test_a_second_trainer_is_refused_while_tell_works_beside_the_first(tmp_path)
 
 def newer_ledger(run):
     with closing(sqlite3.connect(run / "ledger.sqlite")) as ledger:
-        ledger.execute("PRAGMA user_version = 3")
+        ledger.execute("PRAGMA user_version = 4")
 
 
 def cut(name, keep):
@@ -130,7 +130,7 @@ def cut(name, keep):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (newer_ledger, "format version 3"),
+        (newer_ledger, "format version 4"),
         (cut("ledger.sqlite", 9000), "ledger.sqlite is damaged"),
         (cut("ledger.sqlite", 0), "format version 0"),
         (lambda run: (run / "ledger.sqlite").unlink(), "has no ledger"),
@@ -159,7 +159,7 @@ def test_a_run_never_goes_on_with_another_reward_or_kernel_unasked(tmp_path):
         (custom, {"kernel": lambda c: RBFKernel()}, "used the reward .*score; pass it"),
         (custom, {"reward": score}, "used the kernel"),
         (custom, {"reward": score, "kernel": lambda c: DeepKernel(len(c))}, "another kernel"),
-        (own, {"budget": 3}, "'budget' is no setting that a run can change"),
+        (own, {"episodes": 3}, "'episodes' is no setting that a run can change"),
     ]:
         with pytest.raises(UserError, match=message):
             Trainer.load(run, Homing, **given).learn(1)
