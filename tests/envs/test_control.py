@@ -4,12 +4,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from PIL import ImageColor
 from scipy.integrate import solve_ivp
 
 from experiments.reps_bounds import BOUNDS, best_reward, random_reward
 from gp_rl import Trainer, UserError
 from gp_rl.envs import TASK_IDS
-from gp_rl.envs.control import MountainCar, PixelSwingUp, SwingUp, Toy
+from gp_rl.envs.control import BODY, MountainCar, PixelSwingUp, SwingUp, Toy
 
 
 @pytest.mark.filterwarnings("error")
@@ -63,6 +64,27 @@ def test_the_images_show_the_tip_and_where_it_is_heading():
     frame, change = env.step([0])[0]
     assert frame.sum(1).argmax() == 2
     assert change[:, 10:].sum() > 1 > -1 > change[:, :10].sum()
+
+
+@pytest.mark.parametrize(
+    ("task", "state", "moved", "way"),
+    [
+        (Toy, (-2.0,), (3.0,), (1, 0)),
+        (MountainCar, (-0.5, 0.0), (0.6, 0.0), (1, -1)),
+        (SwingUp, (math.pi, 0.0), (0.0, 0.0), (0, -1)),
+        (PixelSwingUp, (0.0, 0.0), (math.pi / 2, 0.0), (1, 1)),
+    ],
+)
+def test_a_picture_shows_where_the_body_is(task, state, moved, way):
+    def place(env, state):
+        env.state = state
+        rows, columns = (env.render() == ImageColor.getrgb(BODY)).all(-1).nonzero()
+        return np.array([columns.mean(), rows.mean()])
+
+    env = task(render_mode="rgb_array")
+    shift = place(env, moved) - place(env, state)
+    assert tuple(np.sign(shift) * (abs(shift) > 50)) == way
+    assert task().render() is None
 
 
 @pytest.mark.parametrize("action", [[np.nan], [0.0, 1.0]])
