@@ -1,11 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+RATED ?= runs/rate-demo
 
-.PHONY: demo test lint docs gpu
+.PHONY: demo rate test lint docs gpu
 
 demo: $(INSTALLED)
 	$(BIN)/gp-rl train InvertedDoublePendulum-v5 --feedback episode --budget 100 --iterations 50 --device cpu
+
+# Goes on where it was left. Delete the folder to begin again.
+rate: $(INSTALLED)
+	test -f $(RATED)/config.json || $(BIN)/gp-rl train toy --reward external --feedback comparison \
+		--budget 40 --iterations 20 --device cpu --out $(RATED) > /dev/null --instructions \
+		"Teach the ball to go to the flag and stay there. Choose the clip in which it keeps closer to the flag."
+	@$(BIN)/gp-rl rate $(RATED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4

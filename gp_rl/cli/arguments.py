@@ -5,6 +5,7 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gp_rl.cli.rate import add_rate_command
 from gp_rl.errors import UserError
 from gp_rl.pg.config import GROUPS
 from gp_rl.reps.config import Search
@@ -98,6 +99,7 @@ def make_parser() -> Parser:
         "--correct", action="store_true", help="replace earlier scores; `failed` withdraws one"
     )
     tell.add_argument("--rater", metavar="NAME", help="who gave them, where no column says")
+    add_rate_command(commands)
 
     evaluate = commands.add_parser("eval", help="run a trained policy and print its return")
     evaluate.add_argument("run", metavar="RUN", type=Path)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
+from gp_rl.cli.rate import rate
 from gp_rl.errors import Caution, UserError, look_up, whole_number
 from gp_rl.pg.cautions import coverage
 from gp_rl.pg.config import Plan
@@ -227,6 +228,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "resume": resume,
     "ask": ask,
     "tell": tell,
+    "rate": rate,
     "eval": evaluate,
     "export": export,
     "plot": plot,
