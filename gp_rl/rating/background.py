@@ -9,6 +9,7 @@ from gp_rl.errors import UserError
 from gp_rl.rewards.workers import Workers
 
 PAUSE = 0.5  # seconds between looks at the ledger, which `gp-rl tell` may write too
+DIED = "its process died: it crashed, was killed, or ran out of memory"
 T = TypeVar("T")
 
 
@@ -38,14 +39,18 @@ class Background:
         self._thread.join()
 
     def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Whatever goes wrong is a UserError, and the next call gets a new worker."""
+        """Whatever goes wrong is a UserError, and the next call gets a new worker.
+
+        `function` must `blame` its own errors, since a RuntimeError means that the worker died.
+        """
         try:
             return self._worker.submit(function, *arguments).result()
         except BaseException as error:  # an environment may call sys.exit
             self._worker.stop()
             self._worker = self._new_worker()
-            name = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-            raise UserError(f"{name}{error}") from error
+            if isinstance(error, UserError):
+                raise
+            raise UserError(DIED if isinstance(error, RuntimeError) else repr(error)) from error
 
     def _warn(self, message: str) -> None:
         if not self._closed:

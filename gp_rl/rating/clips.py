@@ -35,7 +35,8 @@ def clips_in_worker(run: Path, env_id: str | None, subject: Subject, starts: Sta
     forbid_imports_from(run)
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         os.environ.setdefault("MUJOCO_GL", "egl")  # its default needs a screen
-    return clips_of(env_id, subject, starts)
+    with blame(f"cannot show {subject.id}"):
+        return clips_of(env_id, subject, starts)
 
 
 def clips_of(env_id: str | None, subject: Subject, starts: Starts) -> Clips:

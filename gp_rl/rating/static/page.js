@@ -98,6 +98,7 @@ function showQuestion(shown, reveal) {
   $("revisit").hidden = !revisit;
   $("given").textContent = shown.given;
   $("no-video").hidden = !shown.whyNoVideo;
+  $("no-video").open = !$("stage").hasChildNodes();
   $("why-no-video").textContent = shown.whyNoVideo;
   $("answers").reset();
   fields[0]?.focus({ preventScroll: true });
