@@ -1,6 +1,5 @@
 """`gp-rl rate`. The parser imports this, so all that is slow is imported when the command runs."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +26,13 @@ def rate(run: Path, port: int, host: str, env: str | None) -> None:
         raise UserError(f"--port must be from 0 to {HIGHEST_PORT}, not {port}")
     for package in ("flask", "imageio_ffmpeg", "waitress"):
         require(package, extra="rate")
+    from gp_rl.cli.status import status
+    from gp_rl.pg.status import typed
     from gp_rl.rating.server import serve
 
     def announce(address: str) -> None:
         print(address, "Open that address in a browser. Ctrl-C stops.", sep="\n", flush=True)
 
     serve(run, host, port, env, announce)
-    print(f"Every answer is kept. `gp-rl rate {shlex.quote(str(run))}` goes on from here.")
+    status(run, as_json=False)
+    print(f"Every answer is kept. `gp-rl rate {typed(run)}` opens the page again.")

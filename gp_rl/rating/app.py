@@ -53,7 +53,7 @@ def make_app(desk: Desk, key: str) -> Flask:
             "page.html",
             key=key,
             run=desk.folder.path.name,
-            plan=desk.plan,
+            instructions=desk.instructions,
             form=desk.form,
             longest_name=LONGEST_NAME,
         )

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from typing import NamedTuple
 import imageio_ffmpeg
 from PIL import Image
 
+from gp_rl.envs.making import make_named
+from gp_rl.envs.text import text_of
 from gp_rl.envs.video import Reel, reels_of
 from gp_rl.episodes import Episode, Subject, episodes_in
 from gp_rl.errors import UserError, blame
@@ -42,19 +45,27 @@ def clips_in_worker(run: Path, env_id: str | None, subject: Subject, starts: Sta
 def clips_of(env_id: str | None, subject: Subject, starts: Starts) -> Clips:
     episodes = episodes_in(subject)
     if env_id is None:
-        return Clips(PLOT, plots_of(episodes), "the run has no environment by name; see --env")
+        return stills_of(episodes, "the run has no environment by name; see --env")
     try:
         return Clips(VIDEO, [_encoded(reel) for reel in reels_of(env_id, subject, starts.get)])
     except UserError as error:
-        texts = [text for one in episodes if (text := episode_text(env_id, one)) is not None]
-        if len(texts) == len(episodes):
-            return Clips(TEXT, [text.encode(errors="replace") for text in texts])
-        return Clips(PLOT, plots_of(episodes), str(error))
+        return stills_of([_with_text(env_id, one) for one in episodes], str(error))
 
 
-def episode_text(env_id: str, episode: Episode) -> str | None:
-    """The environment's own text for an episode, if it has any."""
-    return None
+def stills_of(episodes: list[Episode], why_no_video: str) -> Clips:
+    """It runs no code of the user's."""
+    texts = [one.text.encode(errors="replace") for one in episodes if one.text]
+    if len(texts) == len(episodes):
+        return Clips(TEXT, texts)
+    return Clips(PLOT, plots_of(episodes), why_no_video)
+
+
+def _with_text(env_id: str, episode: Episode) -> Episode:
+    """A whole episode comes with its text, but a stretch of one does not."""
+    if not episode.text:
+        with suppress(UserError), blame("no text"), make_named(env_id) as env:
+            return replace(episode, text=text_of(env, episode))
+    return episode
 
 
 def _encoded(reel: Reel) -> bytes:

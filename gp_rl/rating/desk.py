@@ -8,14 +8,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from gp_rl.errors import UserError, look_up
-from gp_rl.pg.config import Plan, configure
-from gp_rl.pg.methods import METHODS
-from gp_rl.pg.payments import EXTERNAL
-from gp_rl.pg.requests import terms_of
+from gp_rl.errors import UserError
 from gp_rl.rating.answers import Answers
 from gp_rl.rating.clips import TEXT
-from gp_rl.rating.forms import Form
+from gp_rl.rating.learner import brief_of, form_of
 from gp_rl.rating.studio import Exhibit, Studio
 from gp_rl.rating.training import Training
 from gp_rl.rewards.database import OPEN
@@ -27,16 +23,11 @@ LOCK = "page.lock"
 
 class Desk:
     def __init__(
-        self, folder: RunFolder, plan: Plan, ledger: Answers, studio: Studio, training: Training
+        self, folder: RunFolder, ledger: Answers, studio: Studio, training: Training
     ) -> None:
-        self.folder, self.plan, self.studio, self.training = folder, plan, studio, training
-        terms = terms_of(folder, ledger)
-        if terms.combines and not terms.components:
-            raise UserError(
-                f"{folder.path} combines components whose names the page cannot know; give "
-                "them weights with --combine, or tell the first result in a sheet"
-            )
-        self.form, self._ledger = Form(plan.asks_for, terms.components), ledger
+        self.folder, self.studio, self.training = folder, studio, training
+        self.form, self._ledger = form_of(folder, ledger), ledger
+        self.instructions = brief_of(folder).instructions
         self._holds: dict[str, str] = {}  # each rater's question
         self._turn = threading.Lock()
 
@@ -56,6 +47,7 @@ class Desk:
             "waitingFor": "clips" if name else None if self.training.over else "trainer",
             "failure": self.training.failure,
             "undo": before[-1] if before else None,
+            "budget": brief_of(self.folder).budget,  # `gp-rl resume` may raise it
             "answered": answered,
             "yours": len(earlier),
             "iteration": len(self.folder.metrics()),
@@ -103,7 +95,7 @@ def _shown(exhibit: Exhibit, swapped: bool) -> dict[str, Any]:
 def open_desk(run: Path, env: str | None, workers: type[Workers]) -> Iterator[Desk]:
     """While it is open, the run trains on in one worker, and its clips are made in another."""
     folder = RunFolder(run)
-    plan = _checked_plan(folder)
+    brief_of(folder)  # a folder that is refused gets no lock file
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder.path / LOCK, blocking=False))
@@ -112,19 +104,8 @@ def open_desk(run: Path, env: str | None, workers: type[Workers]) -> Iterator[De
         ledger = stack.enter_context(closing(Answers.open(folder.path / LEDGER)))
         studio = Studio(workers, folder.path, ledger, env or folder.config().get("env_id"))
         training = Training(workers, folder, ledger, env, studio.take_news)
-        desk = Desk(folder, plan, ledger, studio, training)
+        desk = Desk(folder, ledger, studio, training)
         for part in studio, training:
             part.start()
             stack.callback(part.close)
         yield desk
-
-
-def _checked_plan(folder: RunFolder) -> Plan:
-    if folder.config().get("reward_id") != EXTERNAL:
-        raise UserError(
-            f"{folder.path} waits for no rater; start a run with `gp-rl train --reward {EXTERNAL}`"
-        )
-    plan = configure(folder.config_of("train")["settings"])[0]
-    if not look_up("method", plan.method, METHODS).takes_scores:
-        raise UserError(f"the page gives one score an episode, which {plan.method!r} cannot use")
-    return plan

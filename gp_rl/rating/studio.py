@@ -7,9 +7,8 @@ from typing import NamedTuple
 from gp_rl.episodes import Pair, Subject, episodes_in
 from gp_rl.errors import UserError
 from gp_rl.rating.background import Background
-from gp_rl.rating.clips import PLOT, TEXT, Clips, Starts, clips_in_worker
-from gp_rl.rating.plots import plots_of
-from gp_rl.rating.training import Showcase
+from gp_rl.rating.clips import TEXT, Clips, Starts, clips_in_worker, stills_of
+from gp_rl.rating.learner import Showcase
 from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.workers import Workers
@@ -77,7 +76,7 @@ class Studio(Background):
         try:
             clips = self._call(clips_in_worker, self._run_path, self._env_id, subject, starts)
         except UserError as error:  # a renderer may crash or hang
-            clips = Clips(PLOT, plots_of(episodes_in(subject)), f"drawing failed: {error}")
+            clips = stills_of(episodes_in(subject), f"drawing failed: {error}")
         return self._exhibit(clips)
 
     def _exhibit(self, clips: Clips) -> Exhibit:

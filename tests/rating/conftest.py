@@ -7,9 +7,8 @@ from gp_rl import Trainer
 from gp_rl.rating.app import make_app
 from gp_rl.rating.desk import open_desk
 from gp_rl.rewards.ledger import Ledger
-from tests.rating.rigs import KEY, LAMP, PATIENCE, InThread
+from tests.rating.rigs import KEY, LAMP, PATIENCE, SMALL, InThread
 
-SMALL = {"episodes": 8, "horizon": 4, "paid": 3, "budget": 6, "planned_iterations": 2}
 BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
 
 

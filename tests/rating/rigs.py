@@ -11,8 +11,9 @@ import numpy as np
 
 from gp_rl.rewards.workers import Workers
 
-LAMP, BLIND = f"{__name__}:Lamp", f"{__name__}:Blind"
+LAMP, BLIND, WORDY = (f"{__name__}:{name}" for name in ("Lamp", "Blind", "Wordy"))
 KEY = "the-key"
+SMALL = {"episodes": 8, "horizon": 4, "paid": 3, "budget": 6, "planned_iterations": 2}
 MARKUP = '<img src=x onerror="window.broken = 1"> & {{ 7 * 7 }}'
 PATIENCE = 120  # seconds, after which a test is taken to hang
 
@@ -28,6 +29,11 @@ class Blind(gym.Env):
     def step(self, action):
         self.level = np.array(action, float)
         return self.level, 0.0, False, False, {}
+
+
+class Wordy(Blind):
+    def to_text(self, episode):
+        return f"{MARKUP} in {len(episode)} steps"
 
 
 class Lamp(Blind):

@@ -2,18 +2,18 @@ import io
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from gp_rl import Episode, Pair
-from gp_rl.rating import clips
 from gp_rl.rating.clips import clips_of
 from gp_rl.rating.plots import plots_of
 from gp_rl.rating.studio import Studio
 from gp_rl.rewards.workers import LocalWorkers
-from tests.rating.rigs import BLIND, LAMP, Lamp, levels_in
+from tests.rating.rigs import BLIND, LAMP, MARKUP, WORDY, Lamp, levels_in
 
 STARTS = {"a": 1, "b": 2}
 
@@ -43,11 +43,17 @@ def test_without_a_true_video_there_is_a_plot_and_the_reason(env, starts, why):
     assert why in made.why_no_video
 
 
-def test_text_comes_after_video_and_before_a_plot(monkeypatch):
-    monkeypatch.setattr(clips, "episode_text", lambda env, episode: f"{episode.id} é")
-    made = clips_of(BLIND, Pair("p", (A, B)), STARTS)
-    assert made == ("text", ["a é".encode(), "b é".encode()], None)
-    assert clips_of(LAMP, A, STARTS).form == "video"
+def test_text_comes_after_video_and_before_a_plot():
+    a, b = (replace(one, text=f"{one.id} é") for one in (A, B))
+    for env in BLIND, None:
+        assert clips_of(env, Pair("p", (a, b)), STARTS) == (
+            "text",
+            [b"a \xc3\xa9", b"b \xc3\xa9"],
+            None,
+        )
+    assert clips_of(LAMP, a, STARTS).form == "video"
+    stretches = clips_of(WORDY, Pair("p", (a, b), (1, 2), 2), STARTS).contents
+    assert stretches == [f"{MARKUP} in {steps} steps".encode() for steps in (2, 1)]
 
 
 def test_two_plots_share_their_scale():

@@ -13,9 +13,8 @@ import pytest
 from werkzeug.serving import make_server
 
 from gp_rl import Trainer
-from gp_rl.rating import clips
 from gp_rl.rewards.ledger import Ledger
-from tests.rating.rigs import BLIND, KEY, MARKUP, PATIENCE, Lamp, frames_in, until
+from tests.rating.rigs import BLIND, KEY, MARKUP, PATIENCE, WORDY, Lamp, frames_in, until
 
 READY = "#question:visible .answer[aria-disabled=false]"
 OVER = "#headline:has-text('That was all'):visible"
@@ -113,15 +112,15 @@ def test_a_double_click_and_a_second_tab_count_once(page, begin, visit):
     assert fits_a_phone(page)
 
 
-def test_users_text_stays_text(page, begin, visit, monkeypatch):
-    monkeypatch.setattr(clips, "episode_text", lambda env, episode: MARKUP)
-    ledger = begin(BLIND, feedback="pass", instructions=MARKUP)
+def test_users_text_stays_text(page, begin, visit):
+    ledger = begin(WORDY, feedback="pass", instructions=MARKUP)
     visit(MARKUP)
     name = press(page, "p")
     assert (ledger.rewards(name), ledger.rater(name)) == (1, MARKUP)
     shown(page)
-    for place in "#rater", "#instructions", "#stage pre":
+    for place in "#rater", "#instructions":
         assert page.text_content(place) == MARKUP
+    assert page.text_content("#stage pre") == f"{MARKUP} in 4 steps"
     assert not page.locator("img").count()
     assert fits_a_phone(page)
 
@@ -235,4 +234,5 @@ def test_a_scripted_rater_teaches_a_policy_through_a_kill_of_the_server(page, ru
     workers = psutil.Process(server.pid).children()
     server.send_signal(signal.SIGINT)
     assert server.wait(PATIENCE) == 0
+    assert "20 of 20 spent: 20 answered" in server.stdout.read()
     until(lambda: have_ended(workers))

@@ -1,5 +1,6 @@
 """The server without a browser."""
 
+import shlex
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,10 @@ from gp_rl import Trainer, UserError
 from gp_rl.cli.main import main
 from gp_rl.rating import studio
 from gp_rl.rating.forms import Form
+from gp_rl.rating.learner import train_on
 from gp_rl.rating.server import address_of
-from tests.rating.rigs import KEY, LAMP, Lamp, levels_in, until
+from gp_rl.runs.folder import RunFolder
+from tests.rating.rigs import KEY, LAMP, SMALL, Lamp, levels_in, until
 
 
 class Rater:
@@ -180,6 +183,45 @@ def test_an_environment_from_a_function_must_be_named(begin, open_app, stack, ru
     stack.close()
     ada = Rater(open_app(LAMP))
     assert (ada.question()["form"], ada.view()["answered"]) == ("video", 3)
+
+
+@pytest.mark.filterwarnings("error:.*action_masks")
+def test_designs_are_shown_as_text_and_the_best_one_keeps_to_the_mask(begin, open_app):
+    options = {"alphabet": "ACGU", "length": 4, "forbidden": ["A", "C", "GG", "UUU"]}
+    ledger, ada = begin("sequence", env_options=options), Rater(open_app())
+    question = ada.question()
+    assert question["clips"] == [ledger.episode(question["id"]).text]
+    ada.answer_round(*([str(score)] for score, _ in enumerate(ledger.ids("open"))))
+    (best,) = until(lambda: ada.view()["best"])["clips"]
+    assert len(best) == 4
+    assert not any(stretch in best for stretch in options["forbidden"])
+
+
+def test_a_budget_that_is_raised_beside_the_page_is_shown_and_spent(run, begin, open_app):
+    begin(budget=3, planned_iterations=1)
+    ada = Rater(open_app())
+    ada.answer_round(["1"], ["2"], ["3"])
+    until(lambda: ada.view()["waitingFor"] is None)
+    with closing(Trainer.load(run, budget=9)) as other:
+        other.ask()
+    assert ada.view()["budget"] == 9
+    ada.answer_round(*([str(score)] for score in range(6)))
+    until(lambda: ada.view()["waitingFor"] is None)
+    assert ada.view()["answered"] == 9
+
+
+def test_a_stored_command_is_never_run(run, open_app, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "author"))
+    solver = shlex.join([sys.executable, "-c", f"open({str(tmp_path / 'ran')!r}, 'w')"])
+    with closing(Trainer(LAMP, command=f"{solver} {{file}}", out=run, **SMALL)) as trainer:
+        trainer.ask()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "receiver"))
+    with pytest.raises(UserError, match="waits for no rater"):
+        open_app()
+    with pytest.raises(UserError, match="--trust"):  # should it get a command while the page is up
+        train_on(RunFolder(run), None)
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "receiver").exists()
 
 
 def test_a_run_has_one_page(begin, open_app):

@@ -105,11 +105,11 @@ function showQuestion(shown, reveal) {
 }
 
 function showFigures() {
-  const budget = Number(document.body.dataset.budget);
+  const { budget, answered } = view;
   write($("rater"), rater);
-  const left = `${budget - view.answered} of ${budget} left`;
-  write($("budget"), budget ? left : `${view.answered} answered`);
-  if (budget) $("spent").value = view.answered;
+  const left = `${budget - answered} of ${budget} left`;
+  write($("budget"), budget ? left : `${answered} answered`);
+  Object.assign($("spent"), { hidden: !budget, max: budget ?? 1, value: answered });
   $("failure").hidden = !view.failure;
   write($("cause"), view.failure ? `The cause: ${view.failure}` : "");
   const [headline, detail] = waitingText();
