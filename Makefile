@@ -36,5 +36,5 @@ gpu: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[dev,rate]"
+	$(BIN)/pip install -c constraints.txt -e ".[dev]"
 	touch $@
