@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-RATED ?= runs/rate-demo
+RATED := runs/rate-demo
+SEED := 0
 
 .PHONY: demo rate test lint docs gpu
 
@@ -11,8 +12,9 @@ demo: $(INSTALLED)
 # Goes on where it was left. Delete the folder to begin again.
 rate: $(INSTALLED)
 	test -f $(RATED)/config.json || $(BIN)/gp-rl train toy --reward external --feedback comparison \
-		--budget 40 --iterations 20 --device cpu --out $(RATED) > /dev/null --instructions \
-		"Teach the ball to go to the flag and stay there. Choose the clip in which it keeps closer to the flag."
+		--budget 40 --rounds 5 --iterations 20 --seed $(SEED) --device cpu --out $(RATED) --instructions \
+		"Teach the ball to go to the flag and stay there. Choose the clip in which it keeps closer to the flag." \
+		> /dev/null
 	@$(BIN)/gp-rl rate $(RATED)
 
 test: $(INSTALLED)

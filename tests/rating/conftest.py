@@ -1,4 +1,3 @@
-import shutil
 from contextlib import ExitStack, closing
 
 import pytest
@@ -7,9 +6,8 @@ from gp_rl import Trainer
 from gp_rl.rating.app import make_app
 from gp_rl.rating.desk import open_desk
 from gp_rl.rewards.ledger import Ledger
+from tests.rating.browsing import CHROMIUM
 from tests.rating.rigs import KEY, LAMP, PATIENCE, SMALL, InThread
-
-BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
 
 
 @pytest.fixture
@@ -47,12 +45,12 @@ def open_app(run, stack, monkeypatch):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (path := next(filter(None, map(shutil.which, BROWSERS)), None)):
+    if not CHROMIUM:
         pytest.skip("needs Chromium on the PATH: apt install chromium-headless-shell")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
 
 
 @pytest.fixture

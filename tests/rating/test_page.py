@@ -14,10 +14,8 @@ from werkzeug.serving import make_server
 
 from gp_rl import Trainer
 from gp_rl.rewards.ledger import Ledger
-from tests.rating.rigs import BLIND, KEY, MARKUP, PATIENCE, WORDY, Lamp, frames_in, until
-
-READY = "#question:visible .answer[aria-disabled=false]"
-OVER = "#headline:has-text('That was all'):visible"
+from tests.rating.browsing import ball_to_flag, has_question, of_videos, press, shown, sign_in
+from tests.rating.rigs import BLIND, KEY, MARKUP, PATIENCE, WORDY, Lamp, until
 
 
 @pytest.fixture
@@ -29,29 +27,6 @@ def visit(page, open_app, stack):
         sign_in(page, f"http://127.0.0.1:{server.port}/?key={KEY}", name)
 
     return visit
-
-
-def sign_in(page, address, name):
-    page.goto(address)
-    page.keyboard.insert_text(name)
-    page.keyboard.press("Enter")
-
-
-def shown(page):
-    page.wait_for_selector(READY)
-    return page.get_attribute("#question", "data-id")
-
-
-def press(page, key):
-    """Returns the question that it was pressed on, once the page has dealt with it."""
-    name = shown(page)
-    page.keyboard.press(key)
-    page.wait_for_selector(f"#question:not([data-id='{name}'])", state="attached")
-    return name
-
-
-def of_videos(page, field):
-    return page.eval_on_selector_all("#stage video", f"all => all.map(one => one.{field})")
 
 
 def fits_a_phone(page):
@@ -179,14 +154,6 @@ def start_server(run, stack):
     return server, server.stdout.readline().strip()
 
 
-def ball_to_flag(page, video):
-    """The mean distance in pixels, by the colours in a clip of the toy task."""
-    frames = frames_in(page.request.get(video).body())[:, ::4, ::4].astype(int)
-    blueness = frames[..., 2] - frames[..., 0]
-    flag = (blueness < -100).nonzero()[2].min()
-    return 4 * np.mean([abs((frame > 100).nonzero()[1].mean() - flag) for frame in blueness])
-
-
 def rate_by_eye(page):
     """A scripted rater, who knows only the videos."""
     a, b = (ball_to_flag(page, video) for video in of_videos(page, "src"))
@@ -218,7 +185,7 @@ def test_a_scripted_rater_teaches_a_policy_through_a_kill_of_the_server(page, ru
     assert new_address.split("key=")[1] != address.split("key=")[1]
     sign_in(page, new_address, "script")
     assert shown(page) == unconfirmed
-    while page.wait_for_selector(f"{READY}, {OVER}").get_attribute("id") != "headline":
+    while has_question(page):
         rate_by_eye(page)
     assert [ledger.rater(name) for name in ledger.requested()] == ["script"] * 20
 
