@@ -13,6 +13,7 @@ from gp_rl.pg.rounds import Stage, stored_plan
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.inspection import NO_SIGNAL, why_no_estimate
+from gp_rl.rewards.labels import label
 from gp_rl.rewards.ledger import INHERITED, Entry, Ledger
 from gp_rl.rewards.sheet import texts_of
 from gp_rl.runs.checkpoint import read_checkpoint
@@ -58,7 +59,7 @@ def status_of(run: Path) -> Status:
     if status["open"] and config.get("reward_id") == EXTERNAL:
         state = WAITING
     status |= {
-        "scorer": config.get("reward"),
+        "scorer": label(command) or config.get("reward"),
         "needs_trust": bool(command and not has_consent(folder.path, command)),
         "state": TRAINING if training else state,
         "iterations": len(log),
@@ -74,9 +75,9 @@ def _payments(config: dict[str, Any], plan: Plan, ledger: Ledger, checkpoint: An
         row: dict[str, Any] = {"id": entry.id, "kind": entry.kind}
         if entry.kind == COMPARISON:
             row["episodes"] = ledger.sides(entry.id)
-        return row | ({"reason": entry.reason} if entry.state == FAILED else {})
+        return row | ({"reason": reasons[entry.id]} if entry.id in reasons else {})
 
-    rows = standings(config, ledger, checkpoint)
+    rows, reasons = standings(config, ledger, checkpoint), ledger.last_failures()
     own = [row.entry for row in rows if row.entry.iteration != INHERITED]
     ranked = (row for row in rows if row.total is not None and row.within_limits)
     best = None
@@ -88,6 +89,7 @@ def _payments(config: dict[str, Any], plan: Plan, ledger: Ledger, checkpoint: An
         "budget": plan.budget,
         "spent": ledger.spent(),
         "answered": sum(entry.state == DONE for entry in own),
+        "repeated": ledger.spent() - len(own),
         "outside_budget": len(rows) - len(own),
         "results": Counter(row.entry.kind for row in rows if row.entry.state == DONE),
         "raters": sorted(set(ledger.raters().values())),
