@@ -7,7 +7,6 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from werkzeug.serving import make_server
@@ -40,16 +39,18 @@ def test_comparing_by_keyboard_alone(page, begin, visit):
     first = shown(page)
     assert page.inner_text("#budget") == "8 of 8 left"
 
-    page.evaluate("document.querySelectorAll('#stage video')[1].currentTime = 3")
-    until(lambda: np.ptp(of_videos(page, "currentTime")) < 0.1)  # it is brought back in step
     page.keyboard.press("s")
     assert of_videos(page, "playbackRate") == [2, 2]
-    until(lambda: min(of_videos(page, "currentTime")) > 1)
+    until(lambda: min(of_videos(page, "currentTime")) > 0)
     page.keyboard.press("Space")
     assert of_videos(page, "paused") == [True, True]
-    paused_at = min(of_videos(page, "currentTime"))
+    page.evaluate("videos = [...document.querySelectorAll('#stage video')]")
+    page.evaluate("videos[0].currentTime = 3; videos[1].currentTime = 5")
+    until(lambda: of_videos(page, "currentTime") == [3, 3])  # it is brought back in step
+    # Noted within the key's own event, since the videos then run on.
+    page.evaluate("onkeydown = () => { noted = videos.map(v => [v.currentTime, v.paused]) }; 0")
     page.keyboard.press("r")
-    assert max(of_videos(page, "currentTime")) < paused_at
+    assert page.evaluate("noted") == [[0, False]] * 2
 
     page.keyboard.down("l")
     until(lambda: shown(page) != first)
