@@ -21,6 +21,7 @@ COMMANDS = {
     "status": "status:status",
     "ask": "sheets:ask",
     "tell": "sheets:tell",
+    "rate": "rate:rate",
     "add": "designs:add",
     "top": "designs:top",
     "eval": "commands:evaluate",
