@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -15,11 +15,15 @@ from gp_rl.episodes import Observations
 from gp_rl.errors import LARGEST, UserError
 from gp_rl.kernels import Columns, KernelFactory
 from gp_rl.nets.layers import seeded
-from gp_rl.reps.config import RANDOM_ROLLOUTS, WINDOW_ROLLOUTS, Search
+from gp_rl.reps.config import PLANNING_WINDOWS, RANDOM_ROLLOUTS, WINDOW_ROLLOUTS, Search
+from gp_rl.reps.exploration import Noise, matching_correlation
 from gp_rl.reps.fitting import fit
+from gp_rl.reps.history import RECENT_STEPS, has_changed, is_unbeaten, without_glitches
 from gp_rl.reps.inputs import MAX_EXACT, finite
 from gp_rl.reps.kernels import TrainableKernel
 from gp_rl.reps.memory import Memory, Samples
+from gp_rl.reps.plan import Plan
+from gp_rl.reps.planning import plan
 from gp_rl.reps.regression import State
 from gp_rl.reps.solution import Kernels, Solution
 from gp_rl.reps.storage import join, restore_solution, section, solution_state
@@ -27,8 +31,9 @@ from gp_rl.rewards.results import as_floats
 from gp_rl.seeds import Stream, derive_seeds
 
 FIRST_FIT_STEPS = 60  # however short the random roll-outs are
-MAX_MEMORY_VALUES = 2**26  # numbers in the window; with the next observations, 1 GB
+MAX_MEMORY_VALUES = 2**26  # numbers that are kept; with the next observations, 1 GB
 MAX_POINTS = 2000
+DEVIATION_AFTER_CHANGE = 0.5
 OVERSHOOT = 1.0  # how far past a bound a draw counts, so that the mean can sit on the bound
 
 
@@ -54,19 +59,27 @@ class Agent:
             raise UserError(f"REPS needs Box actions, not {action_space}; `Trainer` takes others")
         self.encoder = ObservationEncoder(observation_space)
         self.actions = actions = ContinuousActions(action_space)
+        if search.planning is None:
+            # Simulating images is several times slower, and learns no better.
+            plans = search.refresh and not (self.exact or search.images)
+            search = replace(search, planning=plans)
         self.search, self.clock = search, Clock()
         self._check_sizes()
         low, high = actions.features(np.array([actions.low, actions.high]))
         self._lowest = np.array([low, low - OVERSHOOT])  # rows: the action, its unclipped draw
         self._highest = np.array([high, high + OVERSHOOT])
-        self.memory = Memory(search.max_window, self.encoder.size, actions.size)
+        self._windows = PLANNING_WINDOWS if search.planning else 1
+        room = MAX_MEMORY_VALUES // (self.encoder.size + actions.size)
+        capacity = min(self._windows * search.max_window, room)
+        self.memory = Memory(capacity, self.encoder.size, actions.size)
+        self._noise = Noise(np.zeros(actions.size))
         state = range(self.encoder.size)
         action = range(len(state), len(state) + actions.size)
         with seeded(self._seed(Stream.AGENT)):
             shape = observation_space.shape
             parts = (Columns(state, part, state_shape=shape) for part in (range(0), action))
             self._fresh_kernels = Kernels(*(TrainableKernel.make(kernel, c) for c in parts))
-        self.solution: Solution | None = None
+        self.solution: Solution | Plan | None = None
         self._predict_rng = np.random.default_rng(self._seed(Stream.PREDICT))
         self._remember(np.zeros((1, actions.size)))
 
@@ -87,6 +100,8 @@ class Agent:
             raise UserError(f"max_window must be at most {MAX_EXACT:,} for the batch learner")
         if self.exact and not search.refresh:
             raise UserError("only the online learner can do without refresh")
+        if self.exact and search.planning:
+            raise UserError("only the online learner can plan")
 
     def predict(
         self,
@@ -110,22 +125,29 @@ class Agent:
     def _act(
         self, observations: Observations, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        draws = self._draw(self.encoder(observations), rng)
+        rows = self.encoder(observations)
+        noise = None if rng is None else rng.standard_normal((len(rows), self.actions.size))
+        draws = self._draw(rows, noise)
         return draws, self.actions.decode(draws)
 
     def _explore(self, row: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._remember(self._draw(row[None], rng))
+        noise = self._noise.draw(rng, afresh=self.clock.age == 0)
+        return self._remember(self._draw(row[None], noise[None]))
 
     def _remember(self, draws: np.ndarray) -> np.ndarray:
         action = self.actions.decode(draws)[0]
         self._last_draw, self._last_action = draws[0], action.tolist()
         return action
 
-    def _draw(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        if self.solution:
-            return self.solution.draw(rows, rng)
-        shape = len(rows), self.actions.size
-        return np.zeros(shape) if rng is None else rng.standard_normal(shape)  # the GP's prior
+    def _draw(self, rows: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+        """(n, D) to actions (n, A) before clipping, for standard normal `noise` or for none."""
+        if self.solution is None:  # the GP's prior
+            return np.zeros((len(rows), self.actions.size)) if noise is None else noise
+        states, policy = self.solution.units.states(rows), self.solution.policy
+        if noise is None:
+            return policy.regression.mean(states)
+        mean, variance = policy.moments(states)
+        return mean + np.sqrt(variance) * noise
 
     def update(
         self,
@@ -170,6 +192,9 @@ class Agent:
             self._end_episode()
         if self._fit_is_due():
             self.refit()
+        elif self.search.planning and not (self.solution or self.clock.steps % FIRST_FIT_STEPS):
+            kept = self.memory.latest(len(self.memory))
+            self._noise.correlation = matching_correlation(kept, bool(self.search.images))
 
     def _applied_and_drawn(self, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The action, and its draw before clipping: clipped targets would pull the mean inwards."""
@@ -191,24 +216,42 @@ class Agent:
         return (explored and clock.steps >= FIRST_FIT_STEPS) or clock.steps >= search.max_window
 
     def refit(self) -> None:
-        """Choose inducing points and solve the dual now, as `update` does when it is time."""
+        """Choose inducing points and improve the policy now, as `update` does when it is time."""
         if not len(self.memory):
             raise UserError("there is no transition to fit")
         search, earlier, seed = self.search, self.solution, self._seed(Stream.FIT, self.clock.steps)
-        window = max(self.memory.steps_in(WINDOW_ROLLOUTS), search.min_window)
+        window = max(
+            self.memory.steps_in(self._windows * WINDOW_ROLLOUTS), self._windows * search.min_window
+        )
         samples = self.memory.latest(window if earlier else len(self.memory))
         if not np.ptp(samples.draws, axis=0).any() and earlier is None:
             message = "the actions never varied, so nothing is learnt; use deterministic=False"
             warnings.warn(message, stacklevel=1)
         elif earlier is None and (flat := self.lack_of_signal()):
             warnings.warn(flat, stacklevel=1)
-        kernels, units = (
-            (earlier.kernels, earlier.units) if earlier else (self._fresh_kernels, None)
-        )
+        kernels = earlier.kernels if earlier else self._fresh_kernels
         with one_thread(), seeded(seed):
             rng = np.random.default_rng(seed)
-            self.solution = fit(samples, kernels, units, search, self.exact, rng)
+            if search.planning:
+                self.solution = self._planned(without_glitches(samples), kernels, rng)
+                window = min(window, len(self.memory))
+            else:
+                units = earlier.units if earlier else None
+                self.solution = fit(samples, kernels, units, search, self.exact, rng)
         self.clock.next_fit = self.clock.steps + window // search.fits_per_window
+
+    def _planned(self, samples: Samples, kernels: Kernels, rng: np.random.Generator) -> Plan:
+        earlier, search = self.solution, self.search
+        if not isinstance(earlier, Plan):
+            return plan(samples, kernels, None, 1.0, search, rng)
+        if is_unbeaten(samples):
+            return earlier
+        deviation = float(np.sqrt(earlier.policy.base_variance().mean()))
+        if has_changed(samples, earlier, rng):
+            self.memory.keep(RECENT_STEPS)
+            samples = Samples(*(array[-RECENT_STEPS:] for array in samples))
+            deviation = max(deviation, DEVIATION_AFTER_CHANGE)
+        return plan(samples, kernels, earlier, deviation, search, rng)
 
     def lack_of_signal(self) -> str | None:
         """What to tell the user if all kept rewards are the same, and no episode ended early."""
@@ -227,6 +270,8 @@ class Agent:
         generator = json.dumps(self._predict_rng.bit_generator.state).encode()
         drawing = {"generator": np.frombuffer(generator, np.uint8), "last": self._last_draw}
         state = join(clock=asdict(self.clock), memory=self.memory.state(), draw=drawing)
+        if self.search.planning:
+            state |= join(noise=asdict(self._noise))
         return state | (solution_state(self.solution) if self.solution else {})
 
     def _restore(self, state: State) -> None:
@@ -234,6 +279,8 @@ class Agent:
         self.memory.restore(section(state, "memory"))
         self._predict_rng.bit_generator.state = json.loads(state["draw.generator"].tobytes())
         self._remember(state["draw.last"][None])
+        if self.search.planning:
+            self._noise = Noise(state["noise.last"], float(state["noise.correlation"]))
         if self.clock.next_fit:
             with one_thread():
                 self.solution = restore_solution(state, self._fresh_kernels, self.search)

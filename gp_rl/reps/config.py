@@ -20,6 +20,7 @@ from gp_rl.settings import (
 
 RANDOM_ROLLOUTS = 9
 WINDOW_ROLLOUTS = 12
+PLANNING_WINDOWS = 4  # that a plan looks back on
 VALUE_RIDGE = 0.02  # the dual's ridge is this over the number of samples
 MODEL_RIDGE = 1e-3  # the embedding's least λ
 
@@ -43,12 +44,24 @@ class Search(Checked):
     refresh: bool = setting(
         True, SWITCH, "renew the inducing points and the dual; without, it is the paper's form"
     )
+    planning: bool | None = setting(
+        None,
+        OPTIONAL_SWITCH,
+        "improve the policy on simulated steps, and correlate its noise "
+        "(default: for the refreshed online learner, unless it sees images)",
+    )
     min_window: int = setting(
         480, COUNT, f"a fit uses {WINDOW_ROLLOUTS} roll-outs, but at least this many steps"
     )
-    max_window: int = setting(2400, COUNT, "and at most this many, which is all that is kept")
+    max_window: int = setting(
+        2400, COUNT, f"and at most this many; planning uses {PLANNING_WINDOWS} such windows"
+    )
     fits_per_window: int = setting(4, COUNT, "fits in the time that renews the window")
-    state_points: int = setting(60, COUNT, "inducing points of the value and the online policy")
+    state_points: int = setting(
+        60,
+        COUNT,
+        "inducing points of the value and the online policy; planning takes 4 and 2 times as many",
+    )
     model_points: int = setting(120, COUNT, "inducing points of the online embedding")
     policy_noise: float = setting(0.6, POSITIVE, "the policy's λ")
     min_variance: float = setting(0.004, POSITIVE, "of an action, with its bounds at ±1")
@@ -61,7 +74,7 @@ class Search(Checked):
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Drop three settings that older run folders hold, and that are now constants."""
+    """Older run folders hold three settings that are now constants, and did not plan."""
     fixed = {
         "window_rollouts": WINDOW_ROLLOUTS,
         "value_ridge": VALUE_RIDGE,
@@ -70,4 +83,6 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     for name, value in fixed.items():
         if stored.get(name, value) != value:
             warnings.warn(f"further fits take {name}={value}, not {stored[name]}", stacklevel=3)
-    return {name: value for name, value in stored.items() if name not in fixed}
+    return {"planning": False} | {
+        name: value for name, value in stored.items() if name not in fixed
+    }

@@ -99,6 +99,30 @@ def solve_dual(
     )
 
 
+def weigh_by_state(worths: np.ndarray, epsilon: float) -> tuple[np.ndarray, float, float]:
+    """Weights (K, n) for K actions in each of n states, their temperature η, and their KL.
+
+    They earn most within a KL of `epsilon`, given that each state keeps its share: the dual with
+    a free value for every state. So none of the bound is spent on preferring lucky states.
+    """
+    regrets = worths.max(0) - worths
+    if (unit := regrets.max()) <= 1e-12 * np.abs(worths).max():
+        return np.ones_like(worths), np.inf, 0.0
+
+    def weights_at(log_temperature: float) -> np.ndarray:
+        weights = np.exp(-regrets / unit / np.exp(log_temperature))
+        return weights / weights.mean(0)
+
+    def excess(log_temperature: float) -> float:
+        weights = weights_at(log_temperature)
+        return float(xlogy(weights, weights).mean()) - epsilon
+
+    found = np.log(COLDEST)
+    if excess(found) > 0:
+        found = brentq(excess, found, np.log(2 / epsilon), xtol=1e-8)
+    return weights_at(found), float(unit * np.exp(found)), excess(found) + epsilon
+
+
 def _newton(dual: Dual) -> np.ndarray:
     point = np.append(np.zeros(dual.changes.shape[1]), 1.0)
     value = dual.value(point)

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from gp_rl.errors import UserError
 from gp_rl.kernels import DeepKernel
 from gp_rl.kernels.stationary import FACTORS
+from gp_rl.reps.plan import Plan
 from gp_rl.reps.solution import Solution
 
 
 class PolicyMean(nn.Module):
     """GPyTorch's own kernels branch on their inputs' values, which an exported program cannot."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Solution | Plan) -> None:
         super().__init__()
         regression, self.network = solution.policy.regression, nn.Sequential()
         kernel, scale = regression.kernel.kernel, regression.kernel.scale

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gp_rl.kernels.inducing import Basis, spread_points
+from gp_rl.kernels.inducing import Basis
 from gp_rl.reps.config import MODEL_RIDGE, VALUE_RIDGE, Search
 from gp_rl.reps.dual import solve_dual
 from gp_rl.reps.embedding import ConditionalEmbedding
@@ -13,7 +13,6 @@ from gp_rl.reps.regression import ExactRegression, InducingRegression, Regressio
 from gp_rl.reps.solution import Bellman, Kernels, Solution, Weighting
 from gp_rl.reps.units import Units, model_inputs
 
-CANDIDATES_PER_POINT = 3
 FIRST_KERNEL_STEPS, KERNEL_STEPS = 100, 10
 
 
@@ -32,28 +31,18 @@ def fit(
     states, next_states = map(units.states, (samples.observations, samples.next_observations))
     inputs = model_inputs(states, samples.actions)
 
-    def tuned(kernel: TrainableKernel, inputs: np.ndarray, targets: np.ndarray) -> TrainableKernel:
-        steps = FIRST_KERNEL_STEPS if earlier is None else KERNEL_STEPS
-        return kernel.trained(inputs, targets, steps, search, rng)
-
-    def basis_for(kernel: TrainableKernel, inputs: np.ndarray, rank: int) -> Basis:
-        frozen = kernel.normalised(inputs)
-        rows = rng.permutation(len(inputs))[: CANDIDATES_PER_POINT * rank]
-        return Basis(frozen, spread_points(frozen, inputs[rows], rank))
-
+    first = earlier is None
     if search.fit_kernels:
-        # Actions too: the policy shares this kernel, and returns alone collapse deep features.
-        returns = discounted_returns(samples, search.gamma)
-        targets = np.column_stack([returns / (returns.std() or 1.0), samples.draws])
-        kernels = kernels._replace(state=tuned(kernels.state, states, targets))
-    basis = basis_for(kernels.state, states, search.state_points)
+        targets = value_targets(samples, search.gamma)
+        kernels = kernels._replace(state=tuned(kernels.state, states, targets, first, search, rng))
+    basis = kernels.state.basis(states, search.state_points, rng)
     features = basis(states)
     bellman = bellman_for(samples, features, search.gamma)
     moves = basis(next_states) - features
 
     if search.fit_kernels:
-        kernels = kernels._replace(model=tuned(kernels.model, inputs, moves))
-    model_basis = basis_for(kernels.model, inputs, search.model_points)
+        kernels = kernels._replace(model=tuned(kernels.model, inputs, moves, first, search, rng))
+    model_basis = kernels.model.basis(inputs, search.model_points, rng)
     model, ending = fit_dynamics(model_basis, inputs, moves, samples.terminated, search, exact)
 
     terms = bellman.terms(
@@ -74,6 +63,24 @@ def fit(
     policy = GPPolicy(actor, search.min_variance, search.curiosity)
     embedding = ConditionalEmbedding(model)
     return Solution(kernels, units, basis, embedding, ending, bellman, weighting, policy)
+
+
+def tuned(
+    kernel: TrainableKernel,
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    first: bool,
+    search: Search,
+    rng: np.random.Generator,
+) -> TrainableKernel:
+    steps = FIRST_KERNEL_STEPS if first else KERNEL_STEPS
+    return kernel.trained(inputs, targets, steps, search, rng)
+
+
+def value_targets(samples: Samples, gamma: float) -> np.ndarray:
+    """Actions too: the policy shares the value's kernel, and returns alone collapse deep ones."""
+    returns = discounted_returns(samples, gamma)
+    return np.column_stack([returns / (returns.std() or 1.0), samples.draws])
 
 
 def fit_dynamics(

@@ -11,9 +11,11 @@ from gp_rl.gp.noisy_kernel import NoisyKernel, checked_kernel
 from gp_rl.gp.safeguards import hold_in_supports, optional_fit
 from gp_rl.kernels import Columns, DeepKernel, KernelFactory
 from gp_rl.kernels.frozen import FrozenKernel
+from gp_rl.kernels.inducing import Basis, spread_points
 from gp_rl.nets.descent import Descent
 from gp_rl.reps.config import Search
 
+CANDIDATES_PER_POINT = 3
 MINIBATCH = 128
 MAX_GRADIENT_NORM = 10.0
 
@@ -83,6 +85,8 @@ class TrainableKernel:
     def state(self) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self.gp.state_dict().items()}
 
-    def normalised(self, inputs: np.ndarray) -> FrozenKernel:
-        """With a mean variance of 1 on `inputs`, which the ridges are relative to."""
-        return self.frozen.scaled(1 / (float(np.mean(self.frozen.diagonal(inputs))) or 1.0))
+    def basis(self, inputs: np.ndarray, rank: int, rng: np.random.Generator) -> Basis:
+        """On up to `rank` of `inputs`, with a mean variance of 1, which ridges are relative to."""
+        frozen = self.frozen.scaled(1 / (float(np.mean(self.frozen.diagonal(inputs))) or 1.0))
+        rows = rng.permutation(len(inputs))[: CANDIDATES_PER_POINT * rank]
+        return Basis(frozen, spread_points(frozen, inputs[rows], rank))

@@ -257,7 +257,8 @@ class OnlineREPS(Learner):
 
     The policy is a GP regression on its own actions, weighted by exp(δ / η), where δ is the Bellman
     error and η holds the weights' KL to `epsilon`. Unless `refresh=False`, the m inducing points
-    and η are renewed every few roll-outs.
+    and η are renewed every few roll-outs. With `planning`, each such fit takes several steps of
+    the search, on transitions drawn from the embedding.
 
     Args:
         env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one.

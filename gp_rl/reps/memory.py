@@ -39,6 +39,10 @@ class Memory:
         rows = self._rows(count)
         return Samples(*(array[rows] for array in self._arrays))
 
+    def keep(self, count: int) -> None:
+        """Forget all but the latest `count`."""
+        self.restore(self.latest(count)._asdict())
+
     def steps_in(self, episodes: int) -> int:
         """Of the latest `episodes`, an unfinished one included; all, if there are fewer."""
         starts = np.flatnonzero(self._arrays.ages[self._rows(len(self))] == 0)

@@ -92,3 +92,13 @@ class GPPolicy:
 
     def _checked(self, states: ArrayLike) -> np.ndarray:
         return finite("states", states, None, self.regression.shape[0])
+
+
+@dataclass(frozen=True)
+class AnnealedPolicy(GPPolicy):
+    """A given variance takes the place of the residual one."""
+
+    variance: float
+
+    def base_variance(self) -> np.ndarray:
+        return np.full(self.regression.shape[1], max(self.variance, self.min_variance))

@@ -1,4 +1,4 @@
-"""What one fit leaves behind: it acts, and on inducing points it absorbs further samples."""
+"""What one fit by the dual leaves behind: a policy, and the weights of further samples."""
 
 import math
 from dataclasses import dataclass
@@ -72,14 +72,6 @@ class Solution:
     bellman: Bellman
     weighting: Weighting
     policy: GPPolicy
-
-    def draw(self, observations: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """(n, D) to actions (n, A) before clipping: the means, if `rng` is None."""
-        states = self.units.states(observations)
-        if rng is None:
-            return self.policy.regression.mean(states)
-        mean, variance = self.policy.moments(states)
-        return mean + np.sqrt(variance) * rng.standard_normal(mean.shape)
 
     def absorb(self, sample: Samples) -> float:
         """Algorithm 2, line 6, for one checked transition. Returns its weight."""

@@ -18,7 +18,7 @@ class Units(NamedTuple):
 
     @classmethod
     def first(cls, observations: np.ndarray, images: bool, rng: np.random.Generator) -> Self:
-        spread = _spread(observations, images)
+        spread = column_spread(observations, images)
         rows = rng.permutation(len(observations))[:DISTANCE_ROWS]
         distances = pdist(observations[rows] / np.where(spread > 0, spread, np.inf))
         distance = np.median(distances[distances > 0]) if distances.any() else 1.0
@@ -29,7 +29,18 @@ class Units(NamedTuple):
 
         A balanced pendulum hardly moves, so in its own units the swing-up would lie far outside.
         """
-        spread = np.maximum(_spread(observations, images), self.first_spread)
+        spread = np.maximum(column_spread(observations, images), self.first_spread)
+        return self._with(observations, spread)
+
+    def reshaped(self, observations: np.ndarray, images: bool) -> Self:
+        """As `following`, but columns may shrink beside others, as the speeds of a calm arm do."""
+        spread = column_spread(observations, images)
+        known = (spread > 0) & (self.first_spread > 0)
+        widest = (spread[known] / self.first_spread[known]).max() if known.any() else 1.0
+        spread = np.where(spread > 0, spread / min(widest, 1.0), self.first_spread)
+        return self._with(observations, spread)
+
+    def _with(self, observations: np.ndarray, spread: np.ndarray) -> Self:
         unit = self.distance * np.where(spread > 0, spread, 1.0)
         return self._replace(centre=observations.mean(0), unit=unit)
 
@@ -42,7 +53,7 @@ def model_inputs(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
     return np.concatenate([states / MODEL_STATE_UNIT, actions / action_unit], -1)
 
 
-def _spread(observations: np.ndarray, images: bool) -> np.ndarray:
+def column_spread(observations: np.ndarray, images: bool) -> np.ndarray:
     """Each column's deviation. Pixels share one, or a rarely lit pixel would dominate."""
     spread = observations.std(0)
     spread[spread <= 1e-12 * np.abs(observations[0])] = 0

@@ -170,6 +170,7 @@ def test_marginal_likelihood_finds_the_input_that_matters_and_trains_networks():
         ({"max_window": 10_001}, "at most 10,000"),
         ({"state_points": 2001}, "at most 2,000"),
         ({"refresh": False}, "only the online learner"),
+        ({"planning": True}, "only the online learner can plan"),
     ],
 )
 def test_what_cannot_work_is_refused_at_once(arguments, message, tmp_path):

@@ -70,18 +70,20 @@ def test_an_own_loop_learns_and_every_transition_moves_only_the_online_policy():
         drive(agent, Homing(), 600)
         assert agent.evaluate(20).mean() > 0.35 * before
         agent.refit()
-        action = agent.predict([0.5, 0.5])[0]
-        agent.update([0.5, 0.5], [-1, -1], 0.0, [0.2, 0.2])
-        assert (agent.predict([0.5, 0.5])[0] != action).any() == moves
+        action = agent.predict([0.1, 0.1])[0]  # where the best action is within its bounds
+        agent.update([0.1, 0.1], [-0.3, -0.3], 0.0, [0.01, 0.01])
+        assert (agent.predict([0.1, 0.1])[0] != action).any() == moves
 
 
 def test_the_inducing_points_follow_the_policy_unless_frozen():
-    def share_near_the_goal(**settings):
-        solution = OnlineREPS("toy", **settings).learn(40).solution
-        positions = solution.basis.points * solution.units.unit + solution.units.centre
+    def share_near_the_goal(rollouts=40, **settings):
+        solution = OnlineREPS("toy", **settings).learn(rollouts).solution
+        points = solution.policy.regression.basis.points
+        positions = points * solution.units.unit + solution.units.centre
         return np.mean(positions > -0.5)
 
-    assert share_near_the_goal() > 0.95
+    assert share_near_the_goal(planning=False) > 0.95
+    assert share_near_the_goal(rollouts=76) > 0.95  # a plan looks back on 36 more
     assert share_near_the_goal(refresh=False) < 0.7
 
 

@@ -12,7 +12,13 @@ from tests.toys import Homing, small_trainer
 
 @pytest.mark.parametrize("steps", [0, 30, 555])
 @pytest.mark.parametrize(
-    ("learner", "settings"), [(OnlineREPS, {}), (OnlineREPS, {"refresh": False}), (BatchREPS, {})]
+    ("learner", "settings"),
+    [
+        (OnlineREPS, {}),
+        (OnlineREPS, {"planning": False}),
+        (OnlineREPS, {"refresh": False}),
+        (BatchREPS, {}),
+    ],
 )
 def test_a_loaded_learner_goes_on_as_if_it_had_not_stopped(learner, settings, steps, tmp_path):
     agent = learner(Homing(1000.0), seed=3, min_window=100, max_window=200, **settings)
