@@ -32,6 +32,8 @@ CHANGES = {
     "mass × 3": {"mass": 3.0},
     "torque flipped": {"torque": -20.0},
 }
+EVALUATIONS = {"Pendulum-v1": 100, "Reacher-v5": 100}  # episodes; 10 where starts hardly differ
+UNPLANNED = {"no planning": {"planning": False}}
 FORMS = {"online": {}, "batch": {"mode": "batch"}, "frozen": {"refresh": False}}
 
 
@@ -48,27 +50,33 @@ def grid(tasks: dict[str, dict[str, Any]], arms: dict[str, dict[str, Any]]) -> d
     return {f"{t}: {a}": {"task": t, **tasks[t], **arms[a]} for t in tasks for a in arms}
 
 
-FOUR, FITTED = {name: {} for name in BOUNDS}, {"fit_kernels": True}
+FOUR, FITTED = {name: {} for name in BOUNDS}, {"fit_kernels": True, "planning": False}
 GYMNASIUM = {
     "Pendulum-v1": {},
     "InvertedPendulum-v5": {"rollouts": 150},
     "Reacher-v5": {"rollouts": 200},
     "Hopper-v5": {"rollouts": 200},
-    "MountainCarContinuous-v0": {"rollouts": 30},
+    "MountainCarContinuous-v0": {"rollouts": 40},
 }
 SUITES = {
-    "tasks": grid(FOUR, {**FORMS, "SAC": {"mode": "sac"}}),
+    "tasks": grid(FOUR, {**FORMS, "SAC": {"mode": "sac"}})
+    | grid({name: {} for name in FOUR if "pixel" not in name}, UNPLANNED),
     "kernels": grid(FOUR, {"Matérn, fitted": FITTED})
     | grid(
         {"pixel-swing-up": FITTED},
         {"deep on the state": {"kernel": deep_state}, "deep on both": {"kernel": deep_joint}}
         | {"convolutional": {"kernel": gp_rl.image_kernel}},
     ),
-    "gymnasium": grid(GYMNASIUM, {"random": {"mode": "random"}, "online": {}})
+    "gymnasium": grid(GYMNASIUM, {"random": {"mode": "random"}, "online": {}, **UNPLANNED})
+    | grid(
+        {"MountainCarContinuous-v0": {"rollouts": 30}}, {"random": {"mode": "random"}, **UNPLANNED}
+    )
     | grid(
         {name: GYMNASIUM[name] for name in ("Pendulum-v1", "Reacher-v5")}, {"batch": FORMS["batch"]}
     ),
-    "adaptation": grid({name: {"change": change} for name, change in CHANGES.items()}, FORMS),
+    "adaptation": grid(
+        {name: {"change": change} for name, change in CHANGES.items()}, FORMS | UNPLANNED
+    ),
 }
 
 
@@ -100,19 +108,22 @@ def run(arm: str, settings: dict[str, Any], seed: int) -> Run:
     def make(env: str) -> Any:
         return LEARNERS[mode](env, seed, **settings)
 
-    started = time.perf_counter()
+    started = time.process_time()
     if mode in LEARNERS:
         learner = adapt(make, change) if change else make(task).learn(rollouts)
         values = [row["return" if task in GYMNASIUM else "mean_reward"] for row in learner.metrics]
     else:
         values = (sac_rewards if mode == "sac" else random_returns)(task, seed, rollouts)
-    seconds = round(time.perf_counter() - started, 2)
-    return {
+    seconds = round(time.process_time() - started, 2)
+    result = {
         "arm": arm,
         "seed": seed,
         "seconds": seconds,
         "curve": [float(f"{v:.4g}") for v in values],
     }
+    if task in GYMNASIUM and arm.endswith("online"):
+        result["noiseless"] = round(learner.evaluate(EVALUATIONS.get(task, 10)).mean(), 2)
+    return result
 
 
 @cache
@@ -157,6 +168,7 @@ def row_of(task: str, curves: np.ndarray, seconds: float) -> dict[str, str]:
 def report(suite: str) -> None:
     """Print the suite's table and draw its figure in docs/."""
     results, rows, panels = read(f"reps-{suite}"), [], defaultdict(dict)
+    noiseless = []
     for name in sorted(
         SUITES[suite], key=lambda name: [*BOUNDS, *GYMNASIUM, *CHANGES].index(name.split(": ")[0])
     ):
@@ -166,8 +178,13 @@ def report(suite: str) -> None:
         seconds = np.mean([result["seconds"] for result in runs])
         rows.append({"task": task, "run": arm, **row_of(task, curves, seconds)})
         panels[task][arm] = [{"rollout": 1 + np.arange(len(c)), "score": c} for c in curves]
-    for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
-        print(f"| {' | '.join(cells)} |")
+        if "noiseless" in runs[0]:
+            returns = [result["noiseless"] for result in runs]
+            each = {"mean": number(np.mean(returns)), "each seed": " ".join(map(number, returns))}
+            noiseless.append({"task": task, **each, "seconds": f"{seconds:.1f}"})
+    for table in filter(None, (rows, noiseless)):
+        for cells in (table[0], ["---"] * len(table[0]), *(row.values() for row in table)):
+            print(f"| {' | '.join(cells)} |")
     if suite not in ("tasks", "adaptation"):
         return
     figure = Figure(figsize=(13, 3.4), layout="constrained")
@@ -176,7 +193,7 @@ def report(suite: str) -> None:
         draw_panel(axes, arms, "rollout", "score")
         axes.set(title=task, ylim=(-0.3, 1.1))
     row[0].set_ylabel("normalised reward")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(DOCS / f"reps-{suite}.png", dpi=90)
 
 
