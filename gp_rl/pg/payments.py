@@ -4,12 +4,12 @@ import math
 import warnings
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from gp_rl.episodes import Pair
 from gp_rl.errors import UserError
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.policy import Policy
@@ -30,10 +30,13 @@ from gp_rl.rewards.labels import has_label, label
 from gp_rl.rewards.ledger import INHERITED, Ledger
 from gp_rl.rewards.reading import read_results
 from gp_rl.rewards.scoring import Scorer
+from gp_rl.rewards.subjects import renamed
+from gp_rl.rewards.verdicts import CANNOT_TELL
 from gp_rl.runs.folder import CONFIG, LEDGER, PathLike, RunFolder
 from gp_rl.settings import function_of
 
 EXTERNAL = "external"
+EARLIER = "earlier-"  # before an inherited id
 
 
 class Payments:
@@ -64,12 +67,28 @@ class Payments:
 
     def allowance(self, iteration: int) -> Allowance:
         plan = self._setup.plan
-        budget_left = max((plan.budget or math.inf) - self.ledger.spent(before=iteration), 0)
+        spent = self.ledger.spent(before=iteration)
+        budget_left = max((plan.budget or math.inf) - spent, 0)
         most = plan.paid if isinstance(plan.paid, int) else plan.episodes
         iterations_left = max((plan.planned_iterations or 0) - iteration + 1, 0) or math.inf
+        used = (spent, plan.budget), (iteration - 1, plan.planned_iterations)
+        progress = min((min(part / whole, 1.0) for part, whole in used if whole), default=0.0)
+        due = self._due(iteration) if self._setup.method.paces_itself else None
+        most = int(min(most, budget_left, math.inf if due is None else max(due - spent, 0)))
         return Allowance(
-            int(min(most, budget_left)), plan.paid == AUTO, budget_left, iterations_left
+            most, plan.paid == AUTO, budget_left, iterations_left, progress, due is not None
         )
+
+    def _due(self, iteration: int) -> int | None:
+        """What may have been spent by then, if the payments come in rounds."""
+        plan = self._setup.plan
+        if not (plan.budget and plan.planned_iterations and isinstance(plan.paid, int)):
+            return None
+        rounds = plan.rounds or math.ceil(plan.budget / plan.paid)
+        if rounds >= plan.planned_iterations and not plan.rounds:
+            return None
+        begun = min((iteration - 1) * rounds // plan.planned_iterations + 1, iteration)
+        return math.ceil(begun * plan.budget / rounds) if plan.rounds else begun * plan.paid
 
     def pay(self, proposal: Proposal, may_overtake: bool) -> None:
         """With `may_overtake` it returns as soon as a worker is free."""
@@ -77,6 +96,9 @@ class Payments:
             self.scorer.pay(self.ledger, self._setup.scoring.workers - 1 if may_overtake else 0)
         elif proposal.own_rewards:
             own = dict(zip(proposal.episodes.ids, proposal.own_rewards, strict=True))
+            own |= zip(
+                (one.episode.id for one in proposal.found), proposal.found_rewards, strict=True
+            )
             with self.ledger.together():
                 for name in self.ledger.ids(OPEN):
                     self.ledger.tell(name, own[name])
@@ -90,6 +112,8 @@ class Payments:
             scored = read_results(ledger, done, setup.combiner(), setup.plan.feedback)
         if not setup.method.remembers:
             scored = [one for one in scored if self._is_complete(one)]
+        if proposal.found:
+            return Paid(batch, rule, scored, [ledger.subject(one.id) for one in scored])
         if len(ids := {one.id for one in scored}) < len(proposal.ids):
             kept = torch.tensor([name in ids for name in proposal.ids], device=rule.indices.device)
             weights = rule.weights[kept]
@@ -110,7 +134,8 @@ class Payments:
     def stop_for_want_of_scores(self, proposal: Proposal) -> None:
         """Unless the scorer has been seen to work, or only new episodes can show that it does."""
         ledger = self.ledger
-        if ledger.ids(DONE):
+        unsure = all(ledger.reason(name) == CANNOT_TELL for name in proposal.ids)
+        if ledger.ids(DONE) or (proposal.ids and unsure and not self.budget_is_spent):
             return
         cause = "".join(f". The last cause: {ledger.reason(i)}" for i in proposal.ids[-1:])
         if again := ledger.reopen(proposal.ids, self._setup.plan.budget):
@@ -134,7 +159,7 @@ class Payments:
                 self._warned.add(check)
                 warnings.warn(fault, stacklevel=1)
         if not self.scorer:  # a scorer looks at each result as it comes
-            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.max_failures)
+            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.streak)
 
 
 def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy: Policy) -> None:
@@ -153,9 +178,12 @@ def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy:
         if not (names := earlier.ids(DONE)):
             raise UserError(f"{path} has no scores to start from")
         for name in names:
-            episode = replace(earlier.episode(name), id=f"earlier-{name}")
-            policy.encoder(episode.observations)
-            if not policy.actions.could_give(episode.actions):
-                raise UserError(f"the actions in {path} do not fit {policy.actions.space}")
-            ledger.request([episode], INHERITED)
-            ledger.tell(episode.id, earlier.rewards(name))
+            subject = renamed(earlier.subject(name), EARLIER)
+            for episode in subject.wholes if isinstance(subject, Pair) else [subject]:
+                policy.encoder(episode.observations)
+                if not policy.actions.could_give(episode.actions):
+                    raise UserError(f"the actions in {path} do not fit {policy.actions.space}")
+                if (start := earlier.start(episode.id.removeprefix(EARLIER))) is not None:
+                    ledger.note_start(episode.id, start)
+            ledger.request([subject], INHERITED, earlier.kind(name))
+            ledger.tell(subject.id, earlier.rewards(name), rater=earlier.rater(name))

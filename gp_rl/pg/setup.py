@@ -11,6 +11,7 @@ from gp_rl.compute.devices import resolve_device
 from gp_rl.envs.making import make_simulator
 from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
+from gp_rl.episodes import COMPARISON, SCORE
 from gp_rl.errors import UserError, look_up
 from gp_rl.nets.layers import seeded
 from gp_rl.pg.agent.losses import ALGORITHMS
@@ -19,6 +20,7 @@ from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.config import AUTO, PAID, Plan, configure
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.methods.base import Context, Estimator
+from gp_rl.pg.methods.sandbox import Sandbox
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.labels import entry_of
 from gp_rl.runs.user_code import UserCode
@@ -35,6 +37,10 @@ class Setup:
     def __init__(self, env: Any, code: UserCode, settings: dict[str, Any]) -> None:
         plan, self.scoring, self.learning, surrogate = configure(settings)
         self.method = method = look_up("method", plan.method, METHODS)
+        if plan.rounds:
+            self.plan = plan
+            self.check_remembers("pays in rounds")
+            plan = in_rounds(plan)
         self.plan, self.code = replace(plan, paid=paid_per_iteration(plan, method)), code
         selector = method.default_selector if surrogate.selector is None else surrogate.selector
         self.surrogate = replace(surrogate, selector=selector)
@@ -47,10 +53,12 @@ class Setup:
         self.has_scorer = code.sources["reward"] is not None or "reward" in code.refusals
         if code.sources["combine"] is not None and not self.has_scorer:
             raise UserError("the environment's own reward has no components to combine")
+        self._check_verdicts_and_limits()
 
         self.slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
         if not isinstance(env, StoredEnv):
             self.slot.check(own_reward=not self.has_scorer)
+        self.sandbox = Sandbox(lambda: self.slot.env, self.plan)
         self.encoder = ObservationEncoder(self.slot.spaces.observation)
         widths = pairwise([self.encoder.size, *self.learning.hidden])
         self.device = resolve_device(plan.device, sum(map(math.prod, widths)))
@@ -58,6 +66,17 @@ class Setup:
     def check_remembers(self, what: str) -> None:
         if not self.method.remembers:
             raise UserError(f"only 'posterior' {what}, not {self.plan.method!r}")
+
+    def _check_verdicts_and_limits(self) -> None:
+        plan, kind = self.plan, self.plan.asks_for
+        if plan.clip_steps and kind != COMPARISON:
+            raise UserError("clip_steps is for the feedback 'comparison'")
+        if kind == COMPARISON and plan.episodes < 2:
+            raise UserError("a comparison needs at least 2 episodes an iteration")
+        for what in ["limits"] * bool(plan.limits) + [f"the feedback {kind!r}"] * (kind != SCORE):
+            self.check_remembers(f"takes {what}")
+            if not self.has_scorer:
+                raise UserError(f'for {what}, give a reward: a function, or "external"')
 
     def config(self) -> dict[str, Any]:
         """For a new run folder."""
@@ -75,7 +94,7 @@ class Setup:
         return derive_seeds(self.plan.seed, stream, iteration)[0]
 
     def combiner(self) -> Combiner:
-        return Combiner(self.code["combine"], self.refusal_of_scores)
+        return Combiner(self.code["combine"], self.refusal_of_scores, self.plan.limits)
 
     def new_agent(self) -> Agent:
         factory = (
@@ -89,7 +108,16 @@ class Setup:
     def new_method(self, policy: Any) -> Estimator:
         settings = self.plan, self.learning, self.surrogate
         with seeded(self.seed(Stream.ESTIMATOR)):
-            return self.method(Context(self.code, self.slot.spaces, *settings, self.device, policy))
+            return self.method(
+                Context(
+                    self.code,
+                    self.slot.spaces,
+                    *settings,
+                    self.device,
+                    self.sandbox,
+                    policy,
+                )
+            )
 
     def new_learner(self) -> Learner:
         if self.code["acquisition"] is not None:
@@ -97,6 +125,16 @@ class Setup:
         self.combiner()
         agent = self.new_agent()
         return Learner(agent, self.new_method(agent.policy))
+
+
+def in_rounds(plan: Plan) -> Plan:
+    """A round is chosen from one batch, so that is made large enough."""
+    assert plan.rounds is not None
+    if not plan.budget or plan.budget < plan.rounds:
+        raise UserError(f"{plan.rounds} rounds need a budget of at least {plan.rounds}")
+    if plan.paid not in (None, size := math.ceil(plan.budget / plan.rounds)):
+        raise UserError(f"{plan.rounds} rounds of this budget pay for {size} each; leave paid out")
+    return replace(plan, paid=size, episodes=max(plan.episodes, size))
 
 
 def paid_per_iteration(plan: Plan, method: type[Estimator]) -> int | str:
