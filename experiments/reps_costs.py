@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python experiments/reps_costs.py
 
-Run it on an idle machine. The batch refit is timed in between, so that both see the same machine.
+Times are the process's. The batch refit is timed in between, so that both see the same machine.
 """
 
 import time
@@ -13,20 +13,20 @@ import numpy as np
 
 import gp_rl
 
-STARTS, STEPS = (1_000, 100_000), 6_000  # each stretch holds 50 refreshes
+STARTS, STEPS = (3_000, 50_000), 6_000  # by the first, the window is full
 
 
 def step_seconds(agent: gp_rl.OnlineREPS, env: gym.Env, steps: int) -> np.ndarray:
     """Of `predict` and `update` together, without the environment's own step."""
     seconds, (observation, _) = np.empty(steps), env.reset()
     for step in range(steps):
-        started = time.perf_counter()
+        started = time.process_time()
         action, _ = agent.predict(observation, deterministic=False)
-        seconds[step] = time.perf_counter() - started
+        seconds[step] = time.process_time() - started
         following, reward, terminated, truncated, _ = env.step(action)
-        started = time.perf_counter()
+        started = time.process_time()
         agent.update(observation, action, reward, following, terminated, truncated)
-        seconds[step] += time.perf_counter() - started
+        seconds[step] += time.process_time() - started
         observation = env.reset()[0] if terminated or truncated else following
     return seconds
 
@@ -34,9 +34,9 @@ def step_seconds(agent: gp_rl.OnlineREPS, env: gym.Env, steps: int) -> np.ndarra
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
     seconds = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = time.process_time()
         work()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(time.process_time() - started)
     return float(np.median(seconds))
 
 

@@ -20,21 +20,24 @@ TUNED: dict[str, Any] = {
 }
 
 
-def sac_rewards(task: str, seed: int, rollouts: int, **changes: Any) -> list[float]:
-    """Each roll-out's mean reward, after as many random roll-outs as REPS takes."""
-    settings = TUNED | changes
-    env = Monitor(gym.make(TASK_IDS[task]))
-    steps, envs = env.spec.max_episode_steps, DummyVecEnv([lambda: env])
+def make_sac(task: str, seed: int, **changes: Any) -> SAC:
+    """It starts to learn after as many random roll-outs as REPS does."""
+    env = Monitor(gym.make(TASK_IDS.get(task, task)))
+    random_steps = env.spec.max_episode_steps * env.metadata.get("random_rollouts", 9)
+    settings, envs = TUNED | {"learning_starts": random_steps} | changes, DummyVecEnv([lambda: env])
     if settings.pop("normalise"):
         images = env.metadata.get("images", False)
         envs = VecNormalize(envs, norm_obs=not images, gamma=settings["gamma"])
-    SAC(
-        "MlpPolicy",
-        envs,
-        learning_starts=steps * env.metadata.get("random_rollouts", 9),
-        policy_kwargs={"net_arch": [settings.pop("width")] * 2},
-        seed=seed,
-        device="cpu",
-        **settings,
-    ).learn(steps * rollouts)
+    widths = [settings.pop("width")] * 2
+    return SAC(
+        "MlpPolicy", envs, policy_kwargs={"net_arch": widths}, seed=seed, device="cpu", **settings
+    )
+
+
+def sac_rewards(task: str, seed: int, rollouts: int, **changes: Any) -> list[float]:
+    """Each roll-out's mean reward."""
+    sac = make_sac(task, seed, **changes)
+    (env,) = sac.env.unwrapped.envs
+    steps = env.spec.max_episode_steps
+    sac.learn(steps * rollouts)
     return [total / steps for total in env.get_episode_rewards()]

@@ -1,10 +1,13 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gpytorch.kernels import RBFKernel
 
 from gp_rl import BatchREPS, OnlineREPS, Trainer, UserError
+from gp_rl.reps.learners import AGENT
 from gp_rl.runs.folder import RunFolder
 from tests.reps.loops import assert_same, drive, snapshot
 from tests.toys import Homing, small_trainer
@@ -30,6 +33,18 @@ def test_a_loaded_learner_goes_on_as_if_it_had_not_stopped(learner, settings, st
         drive(each, Homing(1000.0), 70, seed=1)
         each.learn(10)
     assert_same(loaded, snapshot(agent))
+
+
+@pytest.mark.parametrize("learner", [OnlineREPS, BatchREPS])
+def test_a_learner_stored_by_fbdb365_opens_whole_and_goes_on_without_planning(learner, tmp_path):
+    stored = Path(__file__).parents[1] / "runs" / "format_1" / "fbdb365" / learner.mode
+    run = shutil.copytree(stored, tmp_path / "run")
+    arrays = {name: each.numpy() for name, each in RunFolder(run).policy(AGENT).items()}
+    agent = learner.load(run)
+    assert len(agent.metrics) == arrays.pop("rollouts")
+    assert_same(agent, arrays)
+    agent.learn(3).save(run)
+    assert learner.load(run).search.planning is False
 
 
 def test_learn_keeps_its_folder_up_to_date_and_a_stop_leaves_a_whole_earlier_state(tmp_path):
