@@ -17,6 +17,30 @@ from gp_rl.reward_model.model import RewardModel
 NOISES, TEMPERATURES = (0.3, 1.6), (0.6, 2.0)  # as multiples of the policy's
 
 
+def noise_sizes(actor: Actor, count: int, rng: np.random.Generator) -> np.ndarray:
+    continuous = isinstance(actor.actions, ContinuousActions)
+    return np.exp(rng.uniform(*np.log(NOISES if continuous else TEMPERATURES), count))
+
+
+def with_noise(
+    actor: Actor, sizes: np.ndarray, rng: np.random.Generator, noises: np.ndarray | None = None
+) -> TimedAct:
+    """Each episode has its `sizes` times the policy's noise, or its own `noises` (T, A)."""
+
+    def act(observations: Any, rows: np.ndarray, time: int, masks: Any) -> Any:
+        outputs = actor.outputs(observations, masks)
+        if not isinstance(actor.actions, ContinuousActions):
+            samples = actor.draw(outputs / np.maximum(sizes[rows, None], 1e-9), rng)
+        elif noises is None:
+            calm = actor.draw(outputs, None)
+            samples = calm + sizes[rows, None] * (actor.draw(outputs, rng) - calm)
+        else:
+            samples = actor.draw(outputs, None) + noises[rows, time % noises.shape[1]]
+        return samples, actor.actions.decode(samples)
+
+    return act
+
+
 class Candidate(NamedTuple):
     group: Episodes
     row: int
@@ -37,22 +61,11 @@ class Candidates:
     def explore(self, count: int, noise: float, steps: int, rng: np.random.Generator) -> None:
         """The first has no noise. That of the others is correlated over about `steps`."""
         actor, kind = self._actor, self._actor.actions
-        continuous = isinstance(kind, ContinuousActions)
-        low, high = np.log(NOISES if continuous else TEMPERATURES)
-        sizes = np.exp(rng.uniform(low, high, count))
-        sizes[0] = 0
-        noises = np.array(
-            [noise * s * smooth_noise(steps, kind.size, rng) for s in sizes if continuous]
-        )
-
-        def act(observations: Any, rows: np.ndarray, time: int, masks: Any) -> Any:
-            outputs = actor.outputs(observations, masks)
-            if continuous:
-                samples = actor.draw(outputs, None) + noises[rows, time % steps]
-            else:
-                samples = actor.draw(outputs / np.maximum(sizes[rows, None], 1e-9), rng)
-            return samples, kind.decode(samples)
-
+        sizes = noise_sizes(actor, count, rng)
+        sizes[0], noises = 0, None
+        if isinstance(kind, ContinuousActions):
+            noises = np.array([noise * s * smooth_noise(steps, kind.size, rng) for s in sizes])
+        act = with_noise(actor, sizes, rng, noises)
         starts = rng.integers(2**31, size=count).tolist()
         self.add(self._sandbox.roll_out(act, starts), starts)
 

@@ -13,6 +13,7 @@ from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.policy import Gaussian, Policy, masked
 from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.methods.base import Context
+from gp_rl.pg.methods.candidates import noise_sizes, with_noise
 from gp_rl.pg.methods.edits import plan_of
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.methods.search import Found, Search, best_paid
@@ -49,7 +50,7 @@ class Explorer:
             return count
         return (count + self._context.sandbox.iteration % 2) // 2 if self._model.taken else 0
 
-    def from_batch(self, batch: Batch, picks: list[int]) -> list[Found]:
+    def _from_batch(self, batch: Batch, picks: list[int]) -> list[Found]:
         assert batch.source is not None
         plan, iteration = self._context.plan, self._context.sandbox.iteration
         starts = derive_seeds(plan.seed, Stream.RESETS, iteration, len(batch))
@@ -67,7 +68,7 @@ class Explorer:
     ) -> list[Found]:
         """The batch's `picks`, and up to `count` episodes from outside it."""
         context, model, iteration = self._context, self._model, self._context.sandbox.iteration
-        picked = self.from_batch(batch, sorted(picks))
+        picked = self._from_batch(batch, sorted(picks))
         asked = [*pending, *(model.recipe.steps(one.episode) for one in picked)]
         noise, actor = math.exp(self._log_noise(allowance.progress)), Actor(context.policy)
         search = Search(
@@ -84,6 +85,15 @@ class Explorer:
         starts = derive_seeds(plan.seed, Stream.JUDGE, iteration, count)
         episodes = self._context.sandbox.roll_out(untimed(partial(actor, rng=None)), starts)
         return recipe.all_steps(episodes)
+
+    def varied(self, pairs: int, seed: int) -> list[Found]:
+        """Episodes to make `pairs` from, with less and with more noise than the policy's. Those of
+        a batch all take about the same effort, so comparing them cannot show what effort costs."""
+        context, rng = self._context, np.random.default_rng(seed)
+        actor, count = Actor(context.policy), max(context.plan.episodes // 4, 2 * pairs)
+        act = with_noise(actor, noise_sizes(actor, count, rng), rng)
+        starts = rng.integers(2**31, size=count).tolist()
+        return list(map(Found, context.sandbox.roll_out(act, starts), starts))
 
     def _log_noise(self, progress: float) -> float:
         return self._context.learning.log_std - NOISE_FALL * progress

@@ -30,8 +30,8 @@ class Match(NamedTuple):
 def matches_among(
     episodes: list[Tensor], count: int, chain: Chain | None, plan: Plan, iteration: int, seed: int
 ) -> tuple[list[int], list[Match]]:
-    """Those of the `episodes` that are used, and their matches. With a `chain` they are the most
-    informative ones, and otherwise random."""
+    """Those of the `episodes` that are used, and their matches. With a `chain`, pairs whose
+    outcome it foresees are passed over."""
     rng, steps = np.random.default_rng(seed), plan.clip_steps
     if not count or len(episodes) < 2:
         return [], []

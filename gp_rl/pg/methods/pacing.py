@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 FIRST = 8  # payments before anything is known, if the budget is ample
 FEWEST_FIRST, FIRST_SHARE = 3, 1 / 8  # of a small budget
+FIRST_VERDICTS, VERDICTS_SHARE = 24, 1 / 4  # each tells at most a bit or two
 OPEN_RATE = 2.0  # payments an iteration at ordinary doubt, without a budget or a planned end
 HIGHEST_RATE = 8.0
 CATCH_UP = 2.0  # times the first rate at most, so that savings are not all spent at the end
@@ -50,9 +51,10 @@ class Pacer:
     def __init__(self) -> None:
         self.owed, self.highest_rate = 0.0, HIGHEST_RATE
 
-    def first(self, allowance: Allowance) -> int:
+    def first(self, allowance: Allowance, verdicts: bool = False) -> int:
         self.highest_rate = min(CATCH_UP * allowance.even_rate, HIGHEST_RATE)
-        count = min(FIRST, max(FIRST_SHARE * allowance.budget_left, FEWEST_FIRST))
+        most, share = (FIRST_VERDICTS, VERDICTS_SHARE) if verdicts else (FIRST, FIRST_SHARE)
+        count = min(most, max(share * allowance.budget_left, FEWEST_FIRST))
         return min(math.ceil(count), allowance.most)
 
     def next(self, allowance: Allowance, doubt: float, alarmed: bool) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import COMPARISON
+from gp_rl.episodes import COMPARISON, VERDICTS
 from gp_rl.errors import look_up
 from gp_rl.gp.episode.terms.level_two import ENOUGH
 from gp_rl.gp.episode.unit import Unit, rounded
@@ -28,6 +28,7 @@ from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
 from gp_rl.pg.methods.explorer import Explorer, all_alike
 from gp_rl.pg.methods.matches import matches_among
 from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
+from gp_rl.pg.methods.search import Found
 from gp_rl.quadrature import SELECTORS, Rule
 from gp_rl.reward_model.choice import pick, safe_enough, uncertainty
 from gp_rl.reward_model.combined import CombinedForecast
@@ -44,6 +45,7 @@ from gp_rl.settings import function_of
 FREE_DISTANCE, PENALTY = 5.0, 8.0
 OPTIMISED = 2.0  # a long search finds the model's errors, so intervals are this much wider there
 TRUST = 0.5  # deviations of the scores; a policy whose return is less sure waits for more
+FOUND_A_PAIR = 4  # episodes of a search, for each comparison
 WHOLE_TERMS = ("whole", "occupancy", "trace")
 SEARCH_SHARE = 0.5  # of the scores' variance; with more in those terms, a search pays
 WHOLE_SHARE = 0.3  # of the scores' variance; once those terms have this much, γ is 1
@@ -153,47 +155,49 @@ class PosteriorReward(Estimator):
         self._risks = self.reward_model.failures.chances(self.episodes)
         targets, unknown, self.doubt = uncertainty(forecast)
 
-        count, stray, surprised = allowance.most, self._stray(batch), self.record.take_surprise()
-        if allowance.auto and not self.informed:
-            count = self.pacer.first(allowance)
-        elif allowance.auto:
-            doubt = self.doubt if forecast.unit.varied else 1.0
-            if (
-                chain.entries.form
-            ):  # a verdict tells little, so the model is seldom as sure as it seems
-                doubt = max(doubt, ORDINARY_DOUBT)
-            pace = self.pacer.next_search if self._searches else self.pacer.next
-            count = pace(allowance, doubt, surprised or stray is not None)
+        stray = self._stray(batch)
+        count = self._count(allowance, self.record.take_surprise() or stray is not None)
         self.free_distance = FREE_DISTANCE * allowance.rate_after(count)
 
-        self._allowance, self.found, picks = allowance, [], list[int]()
-        compares = self.context.plan.feedback == COMPARISON
+        self._allowance, self.found, self.matches, picks = allowance, [], [], list[int]()
         searched = self.explorer.share(count) if self._searches else 0
-        if count > searched and not compares:
-            picks = self._informative(batch, targets, count - searched, stray, seed)
-        if searched and not allowance.asked:
-            known = self.pending, self._ledger, allowance
-            picks, self.found = (
-                [],
-                self.explorer.search(batch, searched * (1 + 3 * compares), picks, *known, seed),
-            )
-        if compares:
-            self._match(batch, count, seed)
+        if self.context.plan.feedback == COMPARISON:
+            if count and not allowance.asked:
+                self._match(batch, count, searched, seed)
+        else:
+            if count > searched:
+                picks = self._informative(batch, targets, count - searched, stray, seed)
+            if searched and not allowance.asked:
+                picks, self.found = [], self._search(batch, searched, picks, seed)
         indices = torch.tensor(sorted(picks), dtype=torch.long, device=unknown.device)
         return Rule(
             indices, unknown.new_ones(len(picks)) / max(len(picks), 1), float(unknown.sqrt())
         )
 
-    def _match(self, batch: Batch, count: int, seed: int) -> None:
-        """Pair up episodes of the batch, and any that a search has found."""
-        context, informative = self.context, self.selector != "random" and self.informed
-        episodes = self.episodes + self.recipe.steps_in(one.episode for one in self.found)
-        chain = self.reward_model.chain if informative else None
-        used, self.matches = matches_among(
-            episodes, count, chain, context.plan, context.sandbox.iteration, seed
-        )
-        others = [self.found[row - len(batch)] for row in used if row >= len(batch)]
-        self.found = self.explorer.from_batch(batch, used[: len(used) - len(others)]) + others
+    def _count(self, allowance: Allowance, alarmed: bool) -> int:
+        if not allowance.auto:
+            return allowance.most
+        if not self.informed:
+            return self.pacer.first(allowance, self.context.plan.feedback in VERDICTS)
+        doubt = self.doubt if self._outlook.unit.varied else 1.0
+        if self.reward_model.chain.entries.form:
+            # Evenly: verdicts never make a model sure, and the last iterations need some too.
+            doubt, alarmed = ORDINARY_DOUBT, False
+        pace = self.pacer.next_search if self._searches else self.pacer.next
+        return pace(allowance, doubt, alarmed)
+
+    def _search(self, batch: Batch, count: int, picks: list[int], seed: int) -> list[Found]:
+        known = self.pending, self._ledger, self._allowance
+        return self.explorer.search(batch, count, picks, *known, seed)
+
+    def _match(self, batch: Batch, count: int, searched: int, seed: int) -> None:
+        plan, iteration = self.context.plan, self.context.sandbox.iteration
+        found = self.explorer.varied(count, seed)
+        found += self._search(batch, FOUND_A_PAIR * searched, [], seed) if searched else []
+        chain = self.reward_model.chain if self.selector != "random" and self.informed else None
+        episodes = self.recipe.steps_in(one.episode for one in found)
+        used, self.matches = matches_among(episodes, count, chain, plan, iteration, seed)
+        self.found = [found[row] for row in used]
 
     @property
     def _may_search(self) -> bool:
