@@ -25,14 +25,19 @@ nav:
       - solver.md
       - laboratory.md
       - raters.md
+      - rating-page.md
       - controller.md
       - researchers.md
   - Training:
       - training.md
+      - environments.md
       - networks.md
       - tutorial.md
       - scoring.md
+      - command.md
       - components.md
+      - verdicts.md
+      - top.md
       - trust.md
       - reward-model.md
       - posterior.md
@@ -49,6 +54,7 @@ nav:
   - Measurements:
       - designs.md
       - results.md
+      - verdict-results.md
       - quadrature-results.md
       - reps-results.md
       - performance.md

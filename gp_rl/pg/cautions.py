@@ -22,7 +22,7 @@ def cautions(
     if reason := why_no_estimate(ledger, combiner) or lack_of_signal(ledger, combiner, least=2):
         return [reason]
     found = list(filter(None, [told_only_when_it_happens(ledger, combiner)]))
-    if (doubt := last.get("doubt") or 0) > HIGH_DOUBT and not _best_is_known(last, ledger):
+    if (doubt := last.get("doubt") or 0) > HIGH_DOUBT and not _best_is_known(last, checks, ledger):
         found.append(
             f"do not rely on the estimate: {doubt:.0%} of the differences between episodes are "
             f"still unknown to the model (doubt {doubt:.2f}). Pay for more scores, put all that "
@@ -41,11 +41,12 @@ def cautions(
     return found
 
 
-def _best_is_known(last: Metrics, ledger: Ledger) -> bool:
+def _best_is_known(last: Metrics, checks: list[Metrics], ledger: Ledger) -> bool:
     """At the end of a search the batch's episodes differ too little to be told apart."""
-    _, lowest, highest = ledger.ranges().get("", (0, 0.0, 0.0))
+    scores = [check["paid"] for check in checks]  # combined, where the ledger has components
+    scores += ledger.ranges().get("", ())[1:]
     width = last["best_high"] - last["best_low"] if last.get("best_low") is not None else math.inf
-    return width < NARROW * (highest - lowest)
+    return width < NARROW * (max(scores, default=0) - min(scores, default=0))
 
 
 def coverage(checks: list[Metrics]) -> float:

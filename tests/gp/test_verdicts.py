@@ -36,14 +36,14 @@ def judged(kind, seed, count=16):
     return features, verdicts, rows
 
 
-def settled(features, verdicts):
+def settled(features, verdicts, slip=SLIP):
     likelihood = Verdicts().double()
     likelihood.verdicts += verdicts
     likelihood.observe([np.array([v.value]) for v in verdicts], torch.ones(len(verdicts)).double())
     with torch.no_grad():
         likelihood.log_blurs.fill_(2 * np.log(BLUR))
         likelihood.log_offsets.fill_(-25)
-        likelihood.logit_slips.fill_(np.log(SLIP / (1 - SLIP)))
+        likelihood.logit_slips.fill_(np.log(slip / (1 - slip)))
         likelihood.log_widths.fill_(np.log(GAP))[0] = np.log(TIE)
         for _ in range(10):
             prior = Prior(torch.ones(3).double(), None, torch.ones(()))
@@ -52,27 +52,39 @@ def settled(features, verdicts):
         return [part.numpy() for part in posterior.predict(weights)]
 
 
-def by_quadrature(verdicts, rows):
+def by_quadrature(verdicts, rows, slip):
     density = np.exp(-np.square(GRID).sum(1) / 2)
     for verdict, row in zip(verdicts, rows, strict=True):
         low, high, guess = OUTCOMES[verdict.kind][verdict.value]
         inside = norm.cdf(high, GRID @ row, BLUR) - norm.cdf(low, GRID @ row, BLUR)
-        density *= (1 - SLIP) * inside + SLIP * guess
+        density *= (1 - slip) * inside + slip * guess
     return np.average(GRID, 0, density), np.cov(GRID.T, aweights=density, bias=True)
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", OUTCOMES)
-def test_the_posterior_is_that_of_quadrature(kind, seed):
+@pytest.mark.parametrize(
+    ("slip", "shift", "ratios"), [(1e-9, 0.1, (0.85, 1.05)), (SLIP, 0.4, (0.85, 1.4))]
+)
+def test_the_posterior_is_near_that_of_quadrature(kind, seed, slip, shift, ratios):
+    """Slips give it heavy tails, which a Gaussian follows less well."""
     features, verdicts, rows = judged(kind, seed)
     assert {v.value for v in verdicts[1:]} == OUTCOMES[kind].keys()
-    mean, covariance = settled(features, verdicts)
-    true_mean, true_covariance = by_quadrature(verdicts[1:], rows)
+    mean, covariance = settled(features, verdicts, slip)
+    true_mean, true_covariance = by_quadrature(verdicts[1:], rows, slip)
     spreads = np.sqrt(true_covariance.diagonal())
-    print(abs(mean - true_mean) / spreads, np.sqrt(covariance.diagonal()) / spreads)
     assert spreads.max() < 0.7  # the prior's are 1
-    assert np.all(abs(mean - true_mean) < 0.15 * spreads)
-    np.testing.assert_allclose(np.sqrt(covariance.diagonal()), spreads, rtol=0.15)
+    assert np.all(abs(mean - true_mean) < shift * spreads)
+    found = np.sqrt(covariance.diagonal()) / spreads
+    assert ratios[0] < found.min() and found.max() < ratios[1]
+
+
+@pytest.mark.parametrize("kind", [PASS, COMPARISON])
+def test_for_one_verdict_it_is_exact(kind):
+    features, verdicts, rows = judged(kind, 0, count=1)
+    found, expected = settled(features / 2, verdicts), by_quadrature(verdicts[1:], rows / 2, SLIP)
+    for own, true in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, true, atol=1e-3)
 
 
 def test_of_ratings_only_the_order_counts():

@@ -1,9 +1,16 @@
 """Runs that learn from passes, ratings, comparisons, failures and limits."""
 
+import itertools
+import multiprocessing
+import os
+import signal
+
 import numpy as np
 import pytest
 
 from gp_rl import OfflineStudy, Pair, RewardModel, Trainer, UserError
+from gp_rl.pg.cautions import cautions
+from gp_rl.rewards.combining import Combiner
 from tests.toys import Counted, Slider, parameters, position, slider_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::gp_rl.errors.Caution", "error:the kernel keeps")
@@ -100,6 +107,42 @@ def test_ask_and_tell_with_a_new_process_each_time_give_the_run_of_a_function(fe
         for model in (RewardModel.load(tmp_path), direct.reward_model)
     )
     np.testing.assert_allclose(stored, own, atol=1e-6)
+
+
+def killed_while_judging(run):
+    calls = itertools.count(1)
+
+    def judge(first, second):
+        if next(calls) == 7:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return closer(first, second)
+
+    slider_trainer(judge, feedback="comparison", out=run).learn(3)
+
+
+def test_a_kill_in_the_middle_of_a_round_of_comparisons_changes_nothing(tmp_path):
+    child = multiprocessing.get_context("spawn").Process(
+        target=killed_while_judging, args=[tmp_path]
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    resumed = Trainer.load(tmp_path, Slider, closer, moved=True).resume()
+    unbroken = slider_trainer(closer, feedback="comparison").learn(3)
+    assert parameters(resumed).equal(parameters(unbroken)) and resumed.ledger.spent() == 12
+
+
+def test_failures_and_limits_are_known_again_after_loading(tmp_path):
+    def scorer(episode):
+        return None if position(episode) > 0.3 else with_effort(episode)
+
+    settings = {"limits": "effort<=3", "planned_iterations": 3, "paid": 8}
+    with pytest.warns(UserWarning, match="recorded as failed"):
+        unbroken = slider_trainer(scorer, **settings).resume()
+        slider_trainer(scorer, out=tmp_path, **settings).learn(2)
+        resumed = Trainer.load(tmp_path, Slider, scorer).resume()
+    assert parameters(resumed).equal(parameters(unbroken))
+    assert vars(resumed.best) == vars(unbroken.best) and resumed.best.failure_rate > 0
 
 
 def test_clips_are_cut_from_their_episodes():
@@ -205,3 +248,11 @@ def test_scores_ratings_and_comparisons_mix_in_one_model():
     scores, truth = study.predict().scores, np.array(list(map(position, study.episodes)))
     assert agreement(study) > 0.95
     assert np.mean((scores.low <= truth) & (truth <= scores.high)) > 0.8
+
+
+def test_a_narrow_interval_needs_no_caution_whether_or_not_scores_have_components():
+    trainer = slider_trainer(with_effort).learn(2)
+    narrow = {"doubt": 0.9, "best_low": 0.0, "best_high": 1e-3}
+    rest = trainer.predictions, trainer.ledger, Combiner(), False
+    assert not cautions(narrow, *rest)
+    assert "doubt 0.90" in cautions(narrow | {"best_high": 9.0}, *rest)[0]
