@@ -175,6 +175,7 @@ class Loop:
 
     def _learn_from(self, batch: Batch, paid: Paid) -> Metrics:
         agent, method = self.learner
+        method.note_failures(self.payments.ledger)
         objective, notes = method.learn(batch, paid, agent.critic, self._rng(Stream.FIT))
         if notes.get("best_iteration") == self.iteration:
             self.history.best_policy.load_state_dict(agent.policy.state_dict())

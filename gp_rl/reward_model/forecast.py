@@ -118,8 +118,9 @@ class Forecast(ABC):
             kept = (1 + 3 / len(self.mean.round(decimals=3).unique())) / 4
             variance = variance + widening**2 * kept * self.noise.mean(0)
         errors = draws.new_tensor(rng.standard_normal((SAMPLES, len(variance))))
-        draws = draws.mean(0) + variance.sqrt() * errors
-        ends = draws.quantile(draws.new_tensor(INTERVAL))
+        ends = (draws.mean(0) + variance.sqrt() * errors).quantile(draws.new_tensor(INTERVAL))
+        if not self.likelihood.additive:  # a chance or a rating has bounds
+            ends = ends.clamp(draws.min(), draws.max())
         return torch.cat([mean.mean()[None], ends]) + self.noise_shift
 
 

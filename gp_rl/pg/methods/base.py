@@ -106,6 +106,9 @@ class Estimator(ABC):
     def catch_up(self, batch: Batch, ledger: Ledger, iteration: int, seed: int) -> None:  # noqa: B027
         """Before `choose`: take in what has become of the requests before `iteration`."""
 
+    def note_failures(self, ledger: Ledger) -> None:  # noqa: B027
+        """Before `learn`, which gets only the requests that were answered."""
+
     def after_update(self, agent: Agent, ledger: Ledger) -> None:  # noqa: B027
         """A last chance to change the policy before it acts again."""
 

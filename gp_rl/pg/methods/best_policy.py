@@ -212,6 +212,8 @@ class Judge(NamedTuple):
 
     def merit(self, forecast: Forecast, distances: Tensor) -> Tensor:
         beyond = (distances - MARGIN).clamp(min=0).sum() / len(forecast.episodes)
-        outlook, rng = self.model.outlook(forecast), np.random.default_rng(self.seed)
+        # At its mean: a lower bound would take any doubt about an edge for a sure failure.
+        loss = (forecast.mean - self.model.outlook(forecast).mean).mean()
         latent = forecast.likelihood.reports == RATING  # good policies all get the top mark
-        return outlook.mean_score(rng, self.widening, latent)[1] - self.penalty * beyond
+        low = forecast.mean_score(np.random.default_rng(self.seed), self.widening, latent)[1]
+        return low - loss - self.penalty * beyond

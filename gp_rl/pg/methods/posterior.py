@@ -269,6 +269,10 @@ class PosteriorReward(Estimator):
             return None
         return int(torch.segment_reduce(distances, "sum", lengths=batch.lengths).argmax())
 
+    def note_failures(self, ledger: Ledger) -> None:
+        before = self.context.sandbox.iteration + 1
+        self.reward_model.failures.catch_up(ledger, before, self.episodes, self._seed)
+
     def learn(
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective | None, dict[str, Any]]:
@@ -286,9 +290,6 @@ class PosteriorReward(Estimator):
             self.forecast = model.chain.forecast(episodes, self.forecast)
             self.distances = model.chain.distance(episodes)
             self.scored |= paid.has_scores or model.chain.gives_scores
-        model.failures.catch_up(
-            self._ledger, self.context.sandbox.iteration + 1, episodes, self._seed
-        )
         if isinstance(self.forecast, CombinedForecast):
             metrics["components"] = self.forecast.component_means()
         rewards = self.forecast.step_rewards()
