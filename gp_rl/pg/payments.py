@@ -4,7 +4,6 @@ import math
 import warnings
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,34 +19,25 @@ from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.setup import Setup
 from gp_rl.quadrature import Rule
-from gp_rl.rewards.command import Command
-from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, OPEN
 from gp_rl.rewards.inspection import (
-    check_failing_components,
-    lack_of_signal,
-    told_only_when_it_happens,
     unmeasured,
 )
 from gp_rl.rewards.labels import has_label, label
 from gp_rl.rewards.ledger import INHERITED, Ledger
 from gp_rl.rewards.reading import read_results
-from gp_rl.rewards.scoring import Scorer
 from gp_rl.rewards.subjects import renamed
-from gp_rl.rewards.verdicts import CANNOT_TELL
-from gp_rl.runs.consent import note_consent
-from gp_rl.runs.folder import CALLS, CONFIG, LEDGER, PathLike, RunFolder
-from gp_rl.settings import function_of
+from gp_rl.runs.folder import CONFIG, LEDGER, PathLike, RunFolder
+from gp_rl.runs.paying import Payer, is_spent, stop_for_want_of_scores
 
 EARLIER = "earlier-"  # before an inherited id
 
 
-class Payments:
+class Payments(Payer):
     def __init__(self, setup: Setup, store: Store | None, executor: Executor | None) -> None:
-        self._setup, self._store, self._executor = setup, store, executor
+        super().__init__(setup.scoring, executor, store.folder.path if store else None)
+        self._setup, self._store = setup, store
         self._first_ledger = Ledger.in_memory(setup.refusal_of_scores)
-        self._warned: set[Any] = set()
-        self.scorer: Scorer | None = None
 
     @property
     def ledger(self) -> Ledger:
@@ -55,29 +45,12 @@ class Payments:
         return self._store.ledger if self._store and self._store.exists else self._first_ledger
 
     def make_scorer(self) -> None:
-        setup, reward = self._setup, self._setup.code["reward"]
-        if not (self.scorer or reward is None or reward == EXTERNAL):
-            if not (isinstance(reward, str) or callable(reward)):
-                raise UserError(f'reward must be None, "external" or a function, not {reward!r}')
-            terms = setup.method.remembers, setup.plan.budget, setup.combiner()
-            scoring = setup.scoring
-            if isinstance(reward, Command):
-                reward = self._ready(reward)
-                if scoring.timeout and not (scoring.workers or scoring.executor or self._executor):
-                    scoring = replace(scoring, workers=1)  # only a worker's call can be ended
-            self.scorer = Scorer(function_of("reward", reward), scoring, self._executor, *terms)
-
-    def _ready(self, command: Command) -> Command:
-        """It was given just now, or has the user's consent. A cluster has programs of its own."""
-        command.check(here=not (self._setup.scoring.executor == "ray" or self._executor))
-        if not self._store:
-            return command
-        note_consent(run := self._store.folder.path, command)
-        return replace(command, calls=command.calls or run / CALLS)
+        setup = self._setup
+        self.hire(setup.code["reward"], setup.method.remembers, setup.plan.budget, setup.combiner())
 
     @property
     def budget_is_spent(self) -> bool:
-        return self.ledger.spent() >= (self._setup.plan.budget or math.inf)
+        return is_spent(self.ledger, self._setup.plan.budget)
 
     def allowance(self, iteration: int) -> Allowance:
         plan = self._setup.plan
@@ -135,21 +108,8 @@ class Payments:
         return False
 
     def stop_for_want_of_scores(self, proposal: Proposal) -> None:
-        """Unless the scorer has been seen to work, or only new episodes can show that it does."""
-        ledger = self.ledger
-        unsure = all(ledger.reason(name) == CANNOT_TELL for name in proposal.ids)
-        if ledger.ids(DONE) or (proposal.ids and unsure and not self.budget_is_spent):
-            return
-        cause = "".join(f". The last cause: {ledger.reason(i)}" for i in proposal.ids[-1:])
-        if again := ledger.reopen(proposal.ids, self._setup.plan.budget):
-            raise UserError(
-                f"no request of iteration {proposal.iteration} got a score, so {len(again)} of "
-                f"them are open again{cause}"
-            )
-        if self.budget_is_spent:
-            raise UserError(
-                f"no score is left to learn from, and the budget is spent; tell one{cause}"
-            )
+        when = f"iteration {proposal.iteration}"
+        stop_for_want_of_scores(self.ledger, proposal.ids, self._setup.plan.budget, when)
 
     def finish(self, proposal: Proposal) -> None:
         """After its iteration: free what is not needed again, and look for faults in the scores."""
@@ -157,12 +117,7 @@ class Payments:
         # The paper's methods never read an episode again. A folder keeps those that cost something.
         if not (setup.method.remembers or (setup.has_scorer and self._store)):
             ledger.drop_episodes(proposal.ids)
-        for check in (lack_of_signal, told_only_when_it_happens) if proposal.ids else ():
-            if check not in self._warned and (fault := check(ledger, combiner)):
-                self._warned.add(check)
-                warnings.warn(fault, stacklevel=1)
-        if not self.scorer:  # a scorer looks at each result as it comes
-            check_failing_components(ledger, combiner, proposal.ids, setup.scoring.streak)
+        self.look_for_faults(ledger, combiner, proposal.ids)
 
 
 def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy: Policy) -> None:
