@@ -12,11 +12,11 @@ from gp_rl.rewards.sheet_rows import has_other_content
 from gp_rl.rewards.tables import table_bytes
 from gp_rl.runs.files import write_output, write_whole
 from gp_rl.runs.folder import LEDGER, RunFolder
+from gp_rl.runs.user_code import config_of_scores
 
 
 def open_ledger(folder: RunFolder) -> Ledger:
-    if folder.config().get("command") != "train":
-        raise UserError(f"{folder.path} is no `train` run, so it asks for no scores")
+    config_of_scores(folder)
     return Ledger.open(folder.path / LEDGER)
 
 

@@ -86,6 +86,13 @@ def settings_to_go_on(
     return config["settings"] | {name: getattr(plan, name) for name in PLANNED}, stage
 
 
+def check_budget(budget: int | None, spent: int) -> None:
+    if budget is not None and budget <= spent:
+        raise UserError(
+            f"the budget is the whole run's, and {spent} are spent; give a budget above that"
+        )
+
+
 def _replanned(
     old: Plan, stage: Stage, wanted: dict[str, int], latest: int, spent: int
 ) -> tuple[Plan, Stage]:
@@ -94,10 +101,7 @@ def _replanned(
     `latest` is the last iteration that has begun.
     """
     plan = replace(old, **wanted)  # type: ignore[arg-type]
-    if plan.budget is not None and plan.budget <= spent:
-        raise UserError(
-            f"the budget is the whole run's, and {spent} are spent; give a budget above that"
-        )
+    check_budget(plan.budget, spent)
     planned = old.planned_iterations or max(latest, ITERATIONS_A_ROUND * (old.rounds or 0))
     if plan.rounds:
         old = replace(old, planned_iterations=planned or None)

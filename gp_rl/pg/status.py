@@ -3,13 +3,15 @@
 import shlex
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gp_rl.episodes import COMPARISON
+from gp_rl.episodes import COMPARISON, VERDICTS
 from gp_rl.pg.cautions import cautions, coverage
 from gp_rl.pg.config import Plan
 from gp_rl.pg.rounds import Stage, stored_plan
+from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, FAILED, OPEN
 from gp_rl.rewards.inspection import NO_SIGNAL, why_no_estimate
@@ -24,6 +26,7 @@ from gp_rl.runs.standings import has_new_goal, standings, weights_of
 from gp_rl.runs.user_code import NAMES
 
 TRAINING, WAITING, STOPPED, FINISHED = "training", "waiting", "stopped", "finished"
+STEPPED = "stepped"  # in a REPS run's config.json: its episodes come through `update`
 STALE = "a score or the goal has changed since the last estimate; `gp-rl resume` makes a new one"
 
 
@@ -40,7 +43,7 @@ def status_of(run: Path) -> Status:
     config = folder.config_of("reps" if folder.config().get("command") == "reps" else "train")
     status: Status = {"run": str(folder.path), "env": config.get("env")}
     training = folder.is_training()
-    if config["command"] == "reps" or not folder.stamp(LEDGER):
+    if not folder.stamp(LEDGER):
         done, planned = len(folder.metrics()), config.get("planned_rollouts")
         state = TRAINING if training else STOPPED if done < (planned or 0) else FINISHED
         status |= {"state": state, "iterations": done, "planned_iterations": planned}
@@ -49,13 +52,25 @@ def status_of(run: Path) -> Status:
     checkpoint = read_checkpoint(folder, device=None)  # first, since the log is written before it
     log = folder.metrics()[: checkpoint["iterations"] if checkpoint else 0]
     plan, command = stored_plan(config, checkpoint), stored_command(folder.path, config)
+    is_reps = config["command"] == "reps"
+    if is_reps:
+        plan = replace(plan, planned_iterations=config.get("planned_rollouts"))
     with closing(Ledger.open(folder.path / LEDGER)) as ledger, ledger.unchanging():
         status |= _payments(config, plan, ledger, checkpoint)
-        status |= _estimate(config, ledger, checkpoint, log)
+        status |= (
+            _reps_trust(ledger, checkpoint, log)
+            if is_reps
+            else _estimate(config, ledger, checkpoint, log)
+        )
         latest = max(len(log), ledger.last_iteration())
     spent = status["spent"] >= (plan.budget or float("inf"))
-    over = len(log) >= (plan.planned_iterations or 1) or (spent and plan.method != "posterior")
-    state = FINISHED if over and latest == len(log) and not status["open"] else STOPPED
+    if is_reps:
+        over = len(log) >= plan.planned_iterations if plan.planned_iterations else spent
+        over = over and bool(checkpoint and not checkpoint["rounds"]["open"])
+    else:
+        over = len(log) >= (plan.planned_iterations or 1) or (spent and plan.method != "posterior")
+        over = over and latest == len(log)
+    state = FINISHED if over and not status["open"] else STOPPED
     if status["open"] and config.get("reward_id") == EXTERNAL:
         state = WAITING
     status |= {
@@ -110,12 +125,37 @@ def _estimate(
     if standing != checkpoint["reward_model"]["taken"] or has_new_goal(config, checkpoint):
         return status | {"stale": True, "cautions": [STALE]}
     start, combiner = present_goal_start(config), weights_of(config)
-    checks = [c for row in standing_rows(log, start, ledger.revised()) for c in row["predictions"]]
+    checks = standing_checks(log, ledger, start)
     status["cautions"] = found = cautions(log[-1], checks, ledger, combiner, start == len(log))
     status["record"] = record_of(log[-1], checks)
     if not (why_no_estimate(ledger, combiner) or any(c.startswith(NO_SIGNAL) for c in found)):
         status["best_policy"] = best_in(log[-1])
     return status
+
+
+def _reps_trust(ledger: Ledger, checkpoint: Any, log: list[Metrics]) -> Status:
+    """REPS keeps no best policy, so there is only its reward model's record."""
+    status: Status = {"best_policy": None, "record": {}, "cautions": [], "stale": False}
+    if not (checkpoint and (model := checkpoint["reward_model"])):
+        return status
+    if ledger.revisions(before=checkpoint["rounds"]["last"] + 1) != model["taken"]:
+        return status | {"stale": True, "cautions": [STALE]}
+    record = record_of(log[-1], standing_checks(log, ledger))
+    return status | {
+        "record": record,
+        "cautions": reps_cautions(log, ledger) if model["taken"] else [],
+    }
+
+
+def standing_checks(log: list[Metrics], ledger: Ledger, start: int = 0) -> list[Metrics]:
+    """The predictions whose scores have not changed since."""
+    return [c for row in standing_rows(log, start, ledger.revised()) for c in row["predictions"]]
+
+
+def reps_cautions(log: list[Metrics], ledger: Ledger) -> list[str]:
+    """Those of `Trainer` that do not rest on a best policy."""
+    found = cautions({}, standing_checks(log, ledger), ledger, Combiner(), False)
+    return [caution.replace(" --best", "") for caution in found]
 
 
 def best_in(row: Metrics) -> dict[str, Any] | None:
@@ -131,17 +171,26 @@ def record_of(row: Metrics, checks: list[Metrics]) -> dict[str, Any]:
     return {"predictions": len(checks), "coverage": coverage(checks)} if checks else {}
 
 
+def waits_for_people(config: dict[str, Any]) -> bool:
+    return config.get("reward_id") == EXTERNAL and config["settings"].get("feedback") in VERDICTS
+
+
 def _next(status: Status, config: dict[str, Any], run: Path) -> list[str]:
     name, state = typed(run), status["state"]
     resume = f"gp-rl resume {name}" + " --trust" * status["needs_trust"]
+    learner = f"{config['mode'].title()}REPS" if config["command"] == "reps" else "Trainer"
+    load = f"gp_rl.{learner}.load({str(run)!r}"
     objects = [n for n in ("env", *NAMES) if config.get(n) and not config.get(f"{n}_id")]
     if objects := [n for n in objects if not (n == "reward" and config.get(SOLVER))]:
-        resume = f"gp_rl.Trainer.load({str(run)!r}, {'=..., '.join(objects)}=...).resume()"
+        resume = f"{load}, {'=..., '.join(objects)}=...).resume()"
+    if config.get(STEPPED):
+        resume = f"go on calling `update`; after a stop, on {load})"
     if state == TRAINING:
         return [f"gp-rl status {name}"]
     if state == WAITING:
-        return [f"gp-rl ask {name} --out sheet.csv", f"gp-rl tell {name} sheet.csv", resume]
-    if state == STOPPED or status["stale"]:
+        sheets = [f"gp-rl ask {name} --out sheet.csv", f"gp-rl tell {name} sheet.csv", resume]
+        return sheets + [f"gp-rl rate {name}"] * waits_for_people(config)
+    if state == STOPPED or status["stale"] or config.get(STEPPED):
         return [resume]
     if status["best_policy"] and config.get("reward"):
         return [f"gp-rl top {name}"]

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import fields, replace
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
@@ -36,7 +36,7 @@ from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combination
 from gp_rl.rewards.command import scorer_of
-from gp_rl.rewards.config import Scoring
+from gp_rl.rewards.config import refuse_unless_scoring
 from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
 from gp_rl.runs.board import check_board
 from gp_rl.runs.callbacks import Callback, asks_to_stop
@@ -194,8 +194,7 @@ class Trainer:
         reward = scorer_of(reward, command)
         folder, self = RunFolder(run_folder), cls.__new__(cls)
         config = folder.config_of("train")
-        if fixed := sorted(scoring.keys() - {field.name for field in fields(Scoring)}):
-            raise UserError(f"{fixed[0]!r} is no setting that a run can change on the way")
+        refuse_unless_scoring(scoring)
         given = dict(
             zip(
                 NAMES,

@@ -153,29 +153,22 @@ class Agent:
         self,
         observation: Observations,
         action: ArrayLike,
-        reward: SupportsFloat,
+        reward: SupportsFloat | None,
         next_observation: Observations,
         terminated: bool = False,
         truncated: bool = False,
     ) -> None:
         """Learn from one transition. Either flag ends the episode. Bad input changes nothing."""
-        self._update(
-            self.encoder.one(observation), action, reward, next_observation, terminated, truncated
-        )
+        row = self.encoder.one(observation)
+        ended, cut = flag("terminated", terminated), flag("truncated", truncated)
+        self._take(self._sample(row, action, reward, next_observation, ended), ended or cut)
 
-    def _update(
-        self,
-        row: np.ndarray,
-        action: Any,
-        reward: Any,
-        next_observation: Observations,
-        terminated: bool,
-        truncated: bool,
-    ) -> None:
-        ended, cut = _flag("terminated", terminated), _flag("truncated", truncated)
+    def _sample(
+        self, row: np.ndarray, action: Any, reward: Any, next_observation: Observations, ended: bool
+    ) -> Samples:
         if not (isinstance(reward, float) and abs(reward) < LARGEST):
             reward = finite("reward", _squeezed(reward))
-        sample = Samples(
+        return Samples(
             row,
             *self._applied_and_drawn(action),
             np.asarray(reward),
@@ -183,12 +176,14 @@ class Agent:
             np.asarray(float(ended)),
             np.asarray(self.clock.age),
         )
+
+    def _take(self, sample: Samples, is_last: bool) -> None:
         if self.solution and not self.exact:
             self.solution.absorb(sample)
         self.memory.add(sample)
         self.clock.steps += 1
         self.clock.age += 1
-        if ended or cut:
+        if is_last:
             self._end_episode()
         if self._fit_is_due():
             self.refit()
@@ -209,9 +204,12 @@ class Agent:
         self.clock.age = 0
 
     def _fit_is_due(self) -> bool:
-        clock, search = self.clock, self.search
         if self.solution:
-            return search.refresh and clock.steps >= clock.next_fit
+            return self.search.refresh and self.clock.steps >= self.clock.next_fit
+        return self._has_explored()
+
+    def _has_explored(self) -> bool:
+        clock, search = self.clock, self.search
         explored = clock.episodes >= (search.random_rollouts or RANDOM_ROLLOUTS)
         return (explored and clock.steps >= FIRST_FIT_STEPS) or clock.steps >= search.max_window
 
@@ -220,9 +218,7 @@ class Agent:
         if not len(self.memory):
             raise UserError("there is no transition to fit")
         search, earlier, seed = self.search, self.solution, self._seed(Stream.FIT, self.clock.steps)
-        window = max(
-            self.memory.steps_in(self._windows * WINDOW_ROLLOUTS), self._windows * search.min_window
-        )
+        window = self._window()
         samples = self.memory.latest(window if earlier else len(self.memory))
         if not np.ptp(samples.draws, axis=0).any() and earlier is None:
             message = "the actions never varied, so nothing is learnt; use deterministic=False"
@@ -239,6 +235,10 @@ class Agent:
                 units = earlier.units if earlier else None
                 self.solution = fit(samples, kernels, units, search, self.exact, rng)
         self.clock.next_fit = self.clock.steps + window // search.fits_per_window
+
+    def _window(self) -> int:
+        steps = self.memory.steps_in(self._windows * WINDOW_ROLLOUTS)
+        return max(steps, self._windows * self.search.min_window)
 
     def _planned(self, samples: Samples, kernels: Kernels, rng: np.random.Generator) -> Plan:
         earlier, search = self.solution, self.search
@@ -293,7 +293,7 @@ def _squeezed(reward: Any) -> Any:
         raise UserError(f"reward must hold real numbers, not {reward!r}") from error
 
 
-def _flag(name: str, value: Any) -> bool:
+def flag(name: str, value: Any) -> bool:
     if type(value) is not bool and (np.ndim(value) or value not in (False, True)):
         raise UserError(f"{name} must be True or False, not {value!r}")
     return bool(value)

@@ -1,9 +1,11 @@
 """Every setting of a REPS run. The flags come from these fields, so no torch is imported."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from gp_rl.pg.config import Plan
+from gp_rl.rewards.config import Scoring
 from gp_rl.settings import (
     COUNT,
     DISCOUNT,
@@ -15,6 +17,7 @@ from gp_rl.settings import (
     SWITCH,
     WHOLE,
     Checked,
+    refuse_unknown,
     setting,
 )
 
@@ -48,7 +51,12 @@ class Search(Checked):
         None,
         OPTIONAL_SWITCH,
         "improve the policy on simulated steps, and correlate its noise "
-        "(default: for the refreshed online learner, unless it sees images)",
+        "(default: for the refreshed online learner; on images, only from scores)",
+    )
+    skip_jumps: bool | None = setting(
+        None,
+        OPTIONAL_SWITCH,
+        "keep jumps of the state out of the planner's model (default: when learning from scores)",
     )
     min_window: int = setting(
         480, COUNT, f"a fit uses {WINDOW_ROLLOUTS} roll-outs, but at least this many steps"
@@ -71,6 +79,49 @@ class Search(Checked):
     network_rate: float = setting(3e-4, POSITIVE, "and for the network of a DeepKernel")
     device: str = setting("cpu", NAME, "cuda takes the exact factorisations and `fit_kernels`")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
+
+
+def _as_in_plan(name: str) -> Any:
+    (entry,) = (entry for entry in fields(Plan) if entry.name == name)
+    return field(default=entry.default, metadata=entry.metadata)
+
+
+@dataclass(frozen=True)
+class Paying(Checked):
+    """learning from scores"""
+
+    budget: int | None = _as_in_plan("budget")
+    feedback: str = _as_in_plan("feedback")
+    clip_steps: int | None = _as_in_plan("clip_steps")
+    instructions: str | None = _as_in_plan("instructions")
+    rank: int = setting(128, COUNT, "inducing points of the reward model")
+
+
+GROUPS = (Search, Paying, Scoring)
+
+
+def configure(settings: dict[str, Any]) -> tuple[Search, Paying, Scoring]:
+    refuse_unknown(settings, GROUPS, "reps")
+    return tuple(
+        group(**{f.name: settings[f.name] for f in fields(group) if f.name in settings})
+        for group in GROUPS
+    )  # type: ignore[return-value]
+
+
+def from_scores(search: Search, exact: bool) -> Search:
+    """With the defaults of a run from scores.
+
+    Its first reward is rough. A plan's long memory lets later ones mend the policy, which is worth
+    the time on images too. A rough reward also leads to edges that the true one keeps away from.
+    """
+    defaults = {"planning": search.refresh and not exact, "skip_jumps": True}
+    return with_defaults(search, defaults)
+
+
+def with_defaults(search: Search, defaults: dict[str, Any]) -> Search:
+    return replace(
+        search, **{n: value for n, value in defaults.items() if getattr(search, n) is None}
+    )
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from gp_rl.reps.units import Units, model_inputs
 # The columns of a step's effects, (n, D + 3). The move and the reward hold if the episode goes
 # on, and the last reward if it ends: in one regression, a prize for ending would ripple everywhere.
 MOVE, REWARD, LAST_REWARD, END = np.s_[..., :-3], np.s_[..., -3], np.s_[..., -2], np.s_[..., -1]
+JUMP_PASSES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,11 @@ class Dynamics(Expansion):
     """Eq. 6 of Chen, Poupart and Geng 2016, with a step's effects as the features."""
 
     @classmethod
-    def fit(cls, basis: Basis, inputs: np.ndarray, effects: np.ndarray) -> Self:
+    def fit(cls, basis: Basis, inputs: np.ndarray, effects: np.ndarray, jumps: bool = True) -> Self:
+        """Without `jumps`, the moves are learnt only from steps that a smooth model can follow."""
         features, going = basis(inputs), going_on(effects)
-        coefficients = [likeliest_fit(basis, features[going], effects[going][MOVE])]
+        usual = going if jumps else smooth_rows(basis, features, effects[MOVE], going)
+        coefficients = [likeliest_fit(basis, features[usual], effects[usual][MOVE])]
         offset = np.zeros(effects.shape[1])
         for column, rows in ((REWARD, going), (LAST_REWARD, effects[END] == 1), (END, np.s_[:])):
             targets = effects[rows][column][:, None]
@@ -62,6 +65,22 @@ def likeliest_fit(basis: Basis, features: np.ndarray, targets: np.ndarray) -> np
     ridge = likeliest_noise(features, targets, MODEL_RIDGE)
     fitted = InducingRegression.fit(basis, features, targets, np.ones(len(targets)), ridge)
     return fitted.coefficients
+
+
+def smooth_rows(
+    basis: Basis, features: np.ndarray, moves: np.ndarray, among: np.ndarray
+) -> np.ndarray:
+    """A mask of the steps `among` these that a fit misses by no more than a usual move.
+
+    Jumps bend a smooth fit far around them, and can give an action's effect the wrong sign.
+    """
+    usual = among
+    for _ in range(JUMP_PASSES):
+        misses = features @ likeliest_fit(basis, features[usual], moves[usual]) - moves
+        usual = among & (np.vecdot(misses, misses) <= np.vecdot(moves, moves)[usual].mean())
+        if not usual.any():
+            return among
+    return usual
 
 
 def effects_of(samples: Samples, units: Units, level: float) -> np.ndarray:

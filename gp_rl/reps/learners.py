@@ -1,157 +1,218 @@
-"""The batch and the online learner: an agent with its environment and its run folder."""
+"""The batch and the online learner: their roll-outs, and their rounds of asking and telling."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from functools import partial
 from itertools import count
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, SupportsFloat
 
-import gymnasium as gym
 import numpy as np
-import torch
-from gymnasium.vector import VectorEnv
+from numpy.typing import ArrayLike
 
-from gp_rl.compute.devices import resolve_device
-from gp_rl.envs import TASK_IDS
-from gp_rl.envs.making import EnvSource, make_env, with_spaces
 from gp_rl.envs.rollout import check_cap
 from gp_rl.envs.simulators import SeparateEnvs, reset_env, step_env
-from gp_rl.envs.slot import EnvSlot, StoredEnv
+from gp_rl.envs.text import text_of
+from gp_rl.episodes import Observations
 from gp_rl.errors import UserError, blame, whole_number
-from gp_rl.kernels import KernelFactory
-from gp_rl.reps.agent import Agent
-from gp_rl.reps.config import RANDOM_ROLLOUTS, Search, migrated
+from gp_rl.pg.status import reps_cautions
+from gp_rl.reps.agent import flag
+from gp_rl.reps.environment import Rig
 from gp_rl.reps.export import PolicyMean
+from gp_rl.reps.run import Run
+from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.evaluation import ENVIRONMENT, fresh_episodes, paid_returns
-from gp_rl.rewards.labels import entry_of, has_label, label, mismatch
-from gp_rl.rewards.results import as_floats
-from gp_rl.runs.board import check_board, tensorboard_log
+from gp_rl.rewards.inspection import check_measured
 from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.export import export_policy
-from gp_rl.runs.folder import AGENT, CONFIG, Metrics, PathLike, RunFolder
+from gp_rl.runs.folder import Metrics, PathLike
 from gp_rl.seeds import Stream
-from gp_rl.settings import refuse_unknown
 
-KERNEL = ("kernel", "kernel_id")  # in config.json
 CHECKPOINT_SECONDS = 5.0  # writing the state takes as long as a short roll-out
 
 
-class Learner(Agent):
-    """Kernel REPS on a Gymnasium environment with Box actions. `OnlineREPS` lists the arguments."""
-
-    mode: str
-
-    def __init__(
-        self,
-        env: EnvSource | gym.Env | StoredEnv,
-        seed: int = Search.seed,
-        kernel: KernelFactory | str | None = None,
-        out: PathLike | None = None,
-        **settings: Any,
-    ) -> None:
-        refuse_unknown(settings, (Search,), "reps")
-        settings["device"] = str(resolve_device(str(settings.get("device", Search.device))))
-        search = Search(seed, **settings)
-        self.folder = None if out is None else RunFolder(out)
-        if self.folder:
-            self.folder.check_unused()
-        check_board(search.tensorboard, bool(self.folder))
-        self._slot = slot = EnvSlot(env, _single_env)
-        if isinstance(env, StoredEnv):  # loaded: the settings already hold the task's defaults
-            self.sources = {name: env.config.get(name) for name in ("env", "env_id")}
-        else:
-            slot.check(own_reward=True)
-            search, spec = _declared(search, self.env), self.env.spec
-            self.sources = {"env": spec.id if spec else label(self.env.unwrapped)}
-        if slot.source is not None:
-            name = slot.source if isinstance(slot.source, str) else None
-            self.sources["env_id"] = name and TASK_IDS.get(name, name)
-        self.sources |= entry_of("kernel", kernel)
-        super().__init__(*slot.spaces, kernel, search)
-        self.metrics: list[Metrics] = []
-        self.planned_rollouts: int | None = None
-        self._stamps: dict[Path, tuple[int, ...]] = {}  # to notice another learner's saves
-
-    @property
-    def env(self) -> gym.Env:
-        """A loaded learner makes it when it is first needed."""
-        return self._slot.env
+class Learner(Run):
+    """Kernel REPS on an environment with Box actions. `OnlineREPS` lists the arguments."""
 
     def learn(self, rollouts: int, callback: Callback | None = None) -> Self:
-        """Run that many more episodes. `callback` gets each one's metrics, and False stops."""
-        if not whole_number("rollouts", rollouts, minimum=0):
-            return self
-        self._slot.check(own_reward=True)
-        self.planned_rollouts = self.planned_rollouts or len(self.metrics) + rollouts
-        with self._recording() as record:
-            for _ in range(rollouts):
-                self.metrics.append(self._roll_out())
-                record(self.metrics[-1])
-                if asks_to_stop(callback, self.metrics[-1]):
-                    break
+        """Run that many more episodes. `callback` gets each one's metrics, and False stops.
+
+        It also returns when external scores are needed.
+        """
+        if whole_number("rollouts", rollouts, minimum=0):
+            self._slot.check(own_reward=not self.has_scorer)
+            if isinstance(self.env, Rig):
+                self.env.reset()  # which refuses, before anything is planned or written
+            self.planned_rollouts = self.planned_rollouts or len(self.metrics) + rollouts
+            self._advance(range(rollouts), callback, calls=True)
         return self
 
     def resume(self, callback: Callback | None = None) -> Self:
         """`learn` for what is left of the roll-outs that the first `learn` call asked for."""
-        return self.learn(max((self.planned_rollouts or 0) - len(self.metrics), 0), callback)
+        left = max((self.planned_rollouts or 0) - len(self.metrics), 0)
+        if self.pays and (self.stepped or not left):
+            self._advance((), None, calls=True)  # a round may be under way
+            return self
+        return self.learn(left, callback)
 
-    @contextmanager
-    def _recording(self) -> Iterator[Callable[[Metrics], None]]:
-        """Holds the run folder, and yields the function that keeps it up to date."""
-        if not (folder := self.folder):
-            yield lambda metrics: None
-            return
-        self._claim(folder)
-        with folder.locked(), ExitStack() as stack:
-            self._write(folder)
-            saved, board = time.monotonic(), None
-            if self.search.tensorboard:
-                board = stack.enter_context(tensorboard_log(folder.path, len(self.metrics) + 1))
+    def _advance(self, turns: Iterable[Any], callback: Callback | None, calls: bool) -> None:
+        """A roll-out for each of the `turns`. Without `calls`, the scorer is not called."""
+        with self._session():
+            self._checkpoint()
+            if self._settle(calls):
+                for _ in turns:
+                    self._roll_out()
+                    self._log()
+                    goes_on = self._settle(calls)
+                    if asks_to_stop(callback, self.metrics[-1]) or not goes_on:
+                        break
+            self._checkpoint()
 
-            def record(metrics: Metrics) -> None:
-                nonlocal saved
-                folder.log(metrics)
-                if board:
-                    board(metrics["rollout"], metrics)
-                if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    self._write(folder)
-                    saved = time.monotonic()
-
-            yield record
-            self._write(folder)
-
-    def _roll_out(self) -> Metrics:
+    def _roll_out(self) -> None:
         started, total, horizon = time.perf_counter(), 0.0, self.search.horizon
         self._end_episode()  # in case `update` calls left one unfinished
-        number = self.clock.episodes + 1
+        number, scores = self.clock.episodes + 1, self._scores
         rng = np.random.default_rng(self._seed(Stream.ACTIONS, number))
         with blame("the environment's reset failed"):
             observation = reset_env(self.env, self._seed(Stream.RESETS, number))
+        self.stepped = False
+        if scores:
+            scores.recorder.begin(observation)
         for elapsed in count(1):
             row = self.encoder.one(observation)
             action = self._explore(row, rng)
             with blame("the environment's step failed"):
                 observation, reward, terminated, truncated = step_env(self.env, action)
-            truncated = truncated or elapsed == horizon
-            self._update(row, action, reward, observation, terminated, truncated)
-            total += np.asarray(as_floats(reward)).item()
-            if terminated or truncated:
+            ended, cut = flag("terminated", terminated), flag("truncated", truncated)
+            is_last = ended or cut or elapsed == horizon
+            if scores:
+                sample, own = self._labelled(row, action, reward, observation, ended)
+                scores.recorder.add(action, own, observation)
+            else:
+                sample = self._sample(row, action, reward, observation, ended)
+                total += float(sample.rewards)
+            self._take(sample, is_last)
+            if is_last:
                 break
             check_cap(str(number), elapsed, horizon)
-        metrics = {
+        known = (
+            self._keep_episode(ended, self._to_come(), partial(text_of, self.env))
+            if scores
+            else total
+        )
+        self._add_row(known, elapsed, {"seconds": time.perf_counter() - started})
+
+    def _to_come(self) -> int:
+        """The planned roll-outs after the present one. Below 0 if none are planned."""
+        return (self.planned_rollouts or 0) - len(self.metrics) - 1
+
+    def _add_row(self, total: float | None, steps: int, more: Metrics) -> None:
+        row: Metrics = {
             "rollout": len(self.metrics) + 1,
             "env_steps": self.clock.steps,
-            "mean_reward": total / elapsed,
+            "mean_reward": None if total is None else total / steps,
             "return": total,
         }
         if self.solution:
-            metrics["divergence"] = float(self.solution.weighting.divergence)
-            metrics["action_noise"] = float(np.sqrt(self.solution.policy.base_variance().mean()))
-        return metrics | {"seconds": time.perf_counter() - started}
+            row["divergence"] = float(self.solution.weighting.divergence)
+            row["action_noise"] = float(np.sqrt(self.solution.policy.base_variance().mean()))
+        self.metrics.append(row | (self._scores.report({}) if self._scores else {}) | more)
+
+    def update(
+        self,
+        observation: Observations,
+        action: ArrayLike,
+        reward: SupportsFloat | None,
+        next_observation: Observations,
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> None:
+        """Learn from one transition. Either flag ends the episode. Bad input changes nothing.
+
+        A run with a scorer ignores `reward`. It pays, fits and saves only as an episode ends.
+        """
+        if not (scores := self._scores):
+            super().update(observation, action, reward, next_observation, terminated, truncated)
+            return
+        row, steps = self.encoder.one(observation), self.clock.age + 1
+        ended, cut = flag("terminated", terminated), flag("truncated", truncated)
+        sample, own = self._labelled(row, action, reward, next_observation, ended)
+        is_last = ended or cut or steps == self.search.horizon
+        if not is_last:
+            check_cap(str(self.clock.episodes + 1), steps, self.search.horizon)
+        if steps == 1:
+            scores.get_ready()
+            scores.recorder.begin(observation)
+        scores.recorder.add(action, own, next_observation)
+        self.stepped = True
+        self._take(sample, is_last)
+        if is_last:
+            self._add_row(self._keep_episode(ended, self._to_come(), lambda _: None), steps, {})
+            with self._session():
+                self._log(at_once=True)
+                self._settle(calls=True)
+
+    def _settle(self, calls: bool) -> bool:
+        """Ask, pay and learn as far as can be done now. Returns whether no score is still out."""
+        if not (scores := self._scores):
+            return True
+        if scores.round:
+            scores.ask()
+        if calls:
+            scores.pay()
+        news, row = scores.labeller.lags(scores.ledger), self.metrics[-1] if self.metrics else {}
+        took = self._take_scores_in()
+        if row and ((took and news) or row["paid_episodes"] != scores.ledger.spent()):
+            row |= scores.report(row)
+            self._checkpoint()
+        return not scores.is_waiting
+
+    def ask(self) -> list[Any]:
+        """The `Episode`s or `Pair`s that wait for answers. If none do, roll out until some do.
+
+        It returns none at the planned end or, without one, once the budget is spent. If the last
+        episode came through `update`, it never rolls out.
+        """
+        scores = self._paying()
+
+        def is_over() -> bool:
+            planned = self.planned_rollouts
+            return len(self.metrics) >= planned if planned else scores.budget_is_spent
+
+        if not (scores.has_scorer or self.planned_rollouts or scores.plan.budget):
+            return []  # the environment answers at once, for ever
+        if not self.stepped:
+            self._advance(iter(is_over, True), None, calls=False)
+        elif not scores.is_waiting and (scores.round or scores.labeller.lags(scores.ledger)):
+            self._advance((), None, calls=False)
+        return scores.ledger.open_requests()
+
+    def tell(
+        self, episode_id: str, score: Any, correct: bool = False, rater: str | None = None
+    ) -> None:
+        """Record a score, rewards, components or a verdict, as `Trainer.tell` does."""
+        self._paying().tell(episode_id, score, correct, rater)
+
+    def withdraw(self, episode_id: str) -> None:
+        """Take a score back, or give up on an open request. Either counts as failed."""
+        self.ledger.fail(episode_id, "withdrawn", correct=True, final=True)
+
+    @property
+    def reward_model(self) -> RewardModel:
+        """What the scores have taught so far. Further learning does not change it."""
+        scores = self._paying()
+        check_measured(scores.ledger, Combiner())
+        if not scores.labeller.has_begun:
+            raise UserError("this run was stopped as it first asked for scores; resume it")
+        return scores.labeller.current_model(
+            scores.ledger, self._seed(Stream.REVIEW, len(self.metrics))
+        )
+
+    @property
+    def cautions(self) -> list[str]:
+        """Reasons not to rely on the learnt reward, each with what to do."""
+        return reps_cautions(self.metrics, self.ledger) if self.pays else []
 
     def evaluate(
         self,
@@ -160,9 +221,16 @@ class Learner(Agent):
         deterministic: bool = True,
         seed: int = 0,
     ) -> np.ndarray:
-        """The returns of fresh episodes, which teach the learner nothing."""
+        """The returns of fresh episodes, which teach the learner nothing.
+
+        On a run with a scorer its model **predicts** them. Only a `reward` passed here is called,
+        once an episode and outside the budget; "environment" takes the environment's own.
+        """
+        model = self.reward_model if reward is None and self.has_scorer else None
         simulator, horizon = SeparateEnvs(self.env, lambda: self.env, 1), self.search.horizon
         rolled, own = fresh_episodes(simulator, self._act, episodes, deterministic, seed, horizon)
+        if model:
+            return model.predict(rolled).mean
         if reward is None or reward == ENVIRONMENT:
             return own
         return paid_returns(reward, rolled, Combiner())
@@ -173,83 +241,17 @@ class Learner(Agent):
             raise UserError("nothing is learnt yet, so there is no policy to export")
         export_policy(path, self.encoder.space, PolicyMean(self.solution), self.actions)
 
-    def close(self) -> None:
-        """Close the environment."""
-        self._slot.close()
-
-    def save(self, run_folder: PathLike) -> None:
-        """Write the whole learner: to a new folder, or one that it wrote or was loaded from."""
-        self._claim(folder := RunFolder(run_folder))
-        with folder.locked():
-            self._write(folder)
-
-    def _claim(self, folder: RunFolder) -> None:
-        """Create the run folder, or bring the config of one that is ours up to date."""
-        kept = {"spaces": self._slot.spaces.to_json()}
-        if folder.path.resolve() not in self._stamps or not folder.stamp(CONFIG):
-            config: dict[str, Any] = {"command": "reps", "mode": self.mode, **self.sources, **kept}
-            config |= {"planned_rollouts": self.planned_rollouts, "settings": asdict(self.search)}
-            folder.create(config, lambda: self._write(folder, first=True))
+    def _log(self, at_once: bool = False) -> None:
+        """The latest row. The state goes with it now and then, and before anything is asked."""
+        if not (folder := self.folder):
             return
-        config = folder.config()
-        if (new := config | kept | {name: self.sources[name] for name in KERNEL}) != config:
-            folder.write_config(new)
-
-    def _write(self, folder: RunFolder, first: bool = False) -> None:
-        if not first and self._stamps[folder.path.resolve()] != folder.stamp(AGENT):
-            raise UserError(f"another learner has saved to {folder.path} since; choose another")
-        # The log first: `load` drops the lines that the state does not know of.
-        folder.replace_log(self.metrics)
-        state = {**self._state(), "rollouts": np.array(len(self.metrics))}
-        folder.save_policy({name: torch.tensor(array) for name, array in state.items()}, AGENT)
-        self._stamps[folder.path.resolve()] = folder.stamp(AGENT)
-
-    @classmethod
-    def load(
-        cls,
-        run_folder: PathLike,
-        env: EnvSource | gym.Env | None = None,
-        kernel: KernelFactory | str | None = None,
-        resume: bool = False,
-        device: str = Search.device,
-        moved: bool = False,
-    ) -> Self:
-        """The learner as it was saved. Pass again a `kernel` that was no name and, to run
-        episodes, such an `env`.
-
-        With `resume`, `learn` goes on writing to the run folder. `moved` says that a `kernel` of
-        another name is the same one.
-        """
-        folder = RunFolder(run_folder)
-        config = folder.config_of("reps")
-        if config.get("mode") != cls.mode:
-            raise UserError(f"{folder.path} has mode {config.get('mode')!r}, not {cls.mode!r}")
-        kernel = config.get("kernel_id") if kernel is None else kernel
-        if config.get("kernel") and kernel is None:
-            raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
-        if kernel is not None and not config.get("kernel"):
-            raise UserError(f"{folder.path} used the default kernel; pass none")
-        if not (moved or has_label(kernel, config.get("kernel") or None)):
-            raise UserError(mismatch("kernel", folder.path, config["kernel"], kernel))
-        settings = {**migrated(config["settings"]), "device": device, "tensorboard": False}
-        learner = cls(StoredEnv(folder.path, config, env), kernel=kernel, **settings)
-        if not isinstance(kernel, str) and has_label(kernel, config.get("kernel")):
-            # Keep the importable name under which the run knew this kernel.
-            learner.sources |= {name: config.get(name) for name in KERNEL}
-        board = config["settings"].get("tensorboard", False)
-        check_board(board and resume, True)
-        learner.search = replace(learner.search, tensorboard=board)
-        learner.folder = folder if resume else None
-        learner.planned_rollouts = config.get("planned_rollouts")
-        learner._stamps[folder.path.resolve()] = folder.stamp(AGENT)
-        state = {name: tensor.numpy().copy() for name, tensor in folder.policy(AGENT).items()}
-        metrics = folder.metrics()
-        try:
-            learner._restore(state)
-            learner.metrics = metrics[: int(state["rollouts"])]
-        except (KeyError, RuntimeError, TypeError, ValueError) as error:
-            raise UserError(f"the learner in {folder.path} does not fit: {error!r}") from error
-        return learner
+        asks = self._scores and self._scores.size
+        if at_once or asks or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+            self._checkpoint()
+        else:
+            folder.log(self.metrics[-1])
+        if self._board:
+            self._board(len(self.metrics), self.metrics[-1])
 
 
 class OnlineREPS(Learner):
@@ -261,12 +263,18 @@ class OnlineREPS(Learner):
     the search, on transitions drawn from the embedding.
 
     Args:
-        env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one.
+        env: a task's name, a Gymnasium id, "module:Class", an Env, or a function that makes one;
+            or (observation_space, action_space) for a rig that you step, and report to `update`.
         seed: fixes the whole run.
         kernel: a function from `Columns` to a GPyTorch kernel, or its name as
             "module:function"; Matérn 3/2 by default.
         out: a new or empty run folder, which `learn` keeps up to date.
-        **settings: the other fields of `gp_rl.reps.config`, as `gp-rl reps --help` lists them.
+        reward: None for the environment's own; a scorer as for `Trainer`, whose answers a
+            `RewardModel` turns into a reward for every step; or "external" for `ask` and `tell`.
+        command: a program in the place of `reward`, as "solver {file}". See `Command`.
+        planned_rollouts: those that the budget is spread over; by default, the first `learn`'s.
+        **settings: `budget`, `feedback` and the other fields of `gp_rl.reps.config`, as
+            `gp-rl reps --help` lists them.
 
     Example:
         >>> agent = gp_rl.OnlineREPS("toy").learn(12)
@@ -290,19 +298,3 @@ class BatchREPS(Learner):
 
 
 LEARNERS: dict[str, type[Learner]] = {"online": OnlineREPS, "batch": BatchREPS}
-
-
-def _single_env(source: EnvSource | gym.Env) -> gym.Env:
-    env = with_spaces(source) if isinstance(source, gym.Env | VectorEnv) else make_env(source)
-    if not isinstance(env, gym.Env):
-        raise UserError("REPS steps one Env at a time, and cannot use a VectorEnv")
-    return env
-
-
-def _declared(search: Search, env: gym.Env) -> Search:
-    """Fill in what the settings leave to the task's metadata."""
-    space = env.observation_space
-    looks_like_images = space.dtype == np.uint8 and len(space.shape or ()) > 1
-    defaults = {"random_rollouts": RANDOM_ROLLOUTS, "images": bool(looks_like_images)}
-    open_names = (name for name in defaults if getattr(search, name) is None)
-    return replace(search, **{name: env.metadata.get(name, defaults[name]) for name in open_names})

@@ -1,5 +1,6 @@
 """The latest transitions, in arrays of a fixed size."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,9 @@ class Memory:
     def keep(self, count: int) -> None:
         """Forget all but the latest `count`."""
         self.restore(self.latest(count)._asdict())
+
+    def relabel(self, rewards_of: Callable[[Samples], np.ndarray]) -> None:
+        self._arrays.rewards[self._rows(len(self))] = rewards_of(self.latest(len(self)))
 
     def steps_in(self, episodes: int) -> int:
         """Of the latest `episodes`, an unfinished one included; all, if there are fewer."""

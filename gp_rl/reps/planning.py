@@ -58,7 +58,8 @@ def plan(
     coarse = kernels.state.basis(states, search.state_points, rng)
     rows = rare_rows(coarse, states, effects, STATES, rng)
     states, inputs, effects = states[rows], inputs[rows], effects[rows]
-    dynamics = Dynamics.fit(kernels.model.basis(inputs, search.model_points, rng), inputs, effects)
+    model_basis = kernels.model.basis(inputs, search.model_points, rng)
+    dynamics = Dynamics.fit(model_basis, inputs, effects, jumps=not search.skip_jumps)
     basis = kernels.state.basis(states, VALUE_POINTS * search.state_points, rng)
     # Pivoted Cholesky orders the points, so that the first ones are spread well too.
     policy_basis = Basis(basis.kernel, basis.points[: POLICY_POINTS * search.state_points])

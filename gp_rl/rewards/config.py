@@ -1,7 +1,9 @@
 """How the reward function is called. The flags come from these fields, so no torch is imported."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
+from gp_rl.errors import UserError
 from gp_rl.settings import (
     OPTIONAL,
     OPTIONAL_NAME,
@@ -36,3 +38,8 @@ class Scoring(Checked):
     @property
     def streak(self) -> int:
         return self.max_failures or STREAK
+
+
+def refuse_unless_scoring(changes: dict[str, Any]) -> None:
+    if fixed := sorted(changes.keys() - {field.name for field in fields(Scoring)}):
+        raise UserError(f"{fixed[0]!r} is no setting that a run can change on the way")

@@ -55,6 +55,14 @@ class UserCode:
                 else:
                     self.refusals[name] = mismatch(name, run, str(stored), source)
 
+    def check_usable(self, has_scores: bool) -> None:
+        """Before training. Another reward may take over while there are no scores to mix up."""
+        for refusal in self.refusals.values():
+            raise UserError(refusal)
+        if self.other_reward and has_scores:
+            raise UserError(self.other_reward)
+        self.other_reward = None
+
     def has(self, name: str) -> bool:
         """Whether the run has one, also if it is not at hand."""
         return self.sources[name] is not None or name in self.refusals
@@ -81,6 +89,16 @@ class UserCode:
         reward = self.sources["reward"]
         solver = entry_for(reward) if isinstance(reward, Command) else None
         return found if solver == config.get(SOLVER) else found | {SOLVER: solver}
+
+
+def config_of_scores(folder: RunFolder) -> dict[str, Any]:
+    """That of a run which pays for scores, as its reward model reads it: a REPS run's kernel is
+    its policy's."""
+    if (config := folder.config()).get("command") != "reps":
+        return folder.config_of("train")
+    if "reward" not in config:
+        raise UserError(f"{folder.path} has a reward at every step, so it asks for no scores")
+    return folder.config_of("reps") | entry_of("kernel", None)
 
 
 def _is_absent(source: Any) -> bool:

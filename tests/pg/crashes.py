@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 
 import gp_rl
+from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
 from tests.toys import Homing, homing_reward, small_trainer
 
@@ -25,7 +26,7 @@ PARTS = {
     "runs": ("folder", "files"),
     "rewards": ("database", "ledger", "scoring"),
     "pg": ("checkpoint", "loop", "payments", "trainer"),
-    "reps": ("learners",),
+    "reps": ("learners", "run", "scores", "store"),
 }
 WATCHED = tuple(f"gp_rl/{folder}/{name}.py" for folder, names in PARTS.items() for name in names)
 FULL, INTERRUPTED = 7, 8
@@ -62,6 +63,12 @@ def go_on(method, run, calls):
         if begun:
             return gp_rl.OnlineREPS.load(run, Homing, resume=True).resume()
         return gp_rl.OnlineREPS(Homing, out=run, min_window=100).learn(16)
+    if method == "reps-scores":
+        gp_rl.reps.learners.CHECKPOINT_SECONDS = 0
+        if begun:
+            return gp_rl.OnlineREPS.load(run, Homing, reward=reward).resume()
+        small = {"min_window": 100, "rank": 8, "state_points": 8, "model_points": 8}
+        return gp_rl.OnlineREPS(Homing, out=run, reward=reward, budget=5, **small).learn(14)
     if begun:
         return gp_rl.Trainer.load(run, Homing, reward, device="cpu").resume()
     size = {"episodes": 4} if method == "full" else {"paid": 3}
@@ -91,6 +98,8 @@ def outcome(run):
     folder = RunFolder(run)
     files = sorted({"policy", "best", "agent"} & {path.stem for path in run.iterdir()})
     tensors = [sorted(folder.policy(f"{name}.safetensors").items()) for name in files]
+    if (tree := read_checkpoint(folder)) and "agent" in tree:
+        tensors = [sorted(tree["agent"].items())]
     log = [{**row, "seconds": None} for row in folder.metrics()]
     return [[[name, tensor.tolist()] for name, tensor in file] for file in tensors], log
 

@@ -31,7 +31,7 @@ def contents(folder):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("method", [*METHODS, "reps"])
+@pytest.mark.parametrize("method", [*METHODS, "reps", "reps-scores"])
 def test_kills_interrupts_and_full_disks_change_nothing_and_repay_nothing(method, tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-m", "tests.pg.crashes", method, tmp_path],
