@@ -31,7 +31,7 @@ from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.reading import Scored, read_results
 from gp_rl.runs.checkpoint import CHECKPOINT, damage_in, read_checkpoint
 from gp_rl.runs.folder import LEDGER, PathLike, RunFolder
-from gp_rl.runs.user_code import UserCode
+from gp_rl.runs.user_code import UserCode, config_of_scores
 from gp_rl.seeds import Stream, derive_seeds
 
 FIT_VERSION = 1  # a stored fit of another version is made anew from the ledger
@@ -87,7 +87,7 @@ class RewardModel:
         env: Any = None,
         moved: bool = False,
     ) -> Self:
-        """That of a `posterior` run, on the CPU. It writes nothing, and needs no environment.
+        """That of a `posterior` or REPS run, on the CPU. It writes nothing, and needs no env.
 
         Args:
             kernel, combine, terms, likelihood: again, if the run got them as Python objects. All
@@ -96,7 +96,7 @@ class RewardModel:
             moved: a kernel of another name is the run's own.
         """
         folder = RunFolder(run_folder)
-        config = folder.config_of("train")
+        config = config_of_scores(folder)
         given = {"kernel": kernel, "combine": combine, "terms": terms, "likelihood": likelihood}
         code, fields = UserCode(given, folder, config, moved), read_checkpoint(folder)
         if not (fields and fields["reward_model"] and folder.stamp(LEDGER)):
