@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from gp_rl.cli.rate import add_rate_command
 from gp_rl.errors import UserError
 from gp_rl.pg.config import GROUPS
-from gp_rl.reps.config import Search
+from gp_rl.reps.config import GROUPS as REPS_GROUPS
 from gp_rl.rewards.config import Scoring
 from gp_rl.settings import OPTIONAL_SWITCH, SWITCH
 
 ITERATIONS = ROLLOUTS = 100
-CONFIGURED: dict[str, tuple[Any, ...]] = {"train": GROUPS, "reps": (Search,)}  # with --config
+CONFIGURED: dict[str, tuple[Any, ...]] = {"train": GROUPS, "reps": REPS_GROUPS}  # with --config
 ENV = "a Gymnasium id or MODULE:CLASS"
 SOURCES = {
     "kernel": ("MODULE:FACTORY", "makes a GPyTorch kernel from the input's columns"),
@@ -54,14 +54,7 @@ def make_parser() -> Parser:
         metavar="NAME=VALUE",
         help="a keyword that the environment is made with; may be repeated",
     )
-    train.add_argument(
-        "--reward",
-        metavar="MODULE:FUNCTION",
-        help="gives an episode one score, one number a step, or a dict of components; "
-        "`external` for ask and tell "
-        "(default: the environment's own)",
-    )
-    _add_command(train)
+    _add_scorer(train)
     train.add_argument("--add", metavar="FILE", type=Path, help="start with a sheet's results")
     train.add_argument(
         "--payments-from", metavar="RUN", type=Path, help="start with a run's or a ledger's scores"
@@ -80,8 +73,9 @@ def make_parser() -> Parser:
     )
     reps.add_argument("--mode", choices=("online", "batch"), help="(default: online)")
     reps.add_argument("--rollouts", type=int, metavar="R", help=f"(default: {ROLLOUTS})")
+    _add_scorer(reps)
     _add_sources(reps, "kernel")
-    _add_run_options(reps, (Search,))
+    _add_run_options(reps, REPS_GROUPS)
 
     resume = commands.add_parser("resume", help="go on with a run that stopped or waited")
     resume.add_argument("run", metavar="RUN", type=Path)
@@ -190,6 +184,17 @@ def _add_design_commands(commands: Any) -> None:
         command.add_argument("--env", help=f"{ENV} (default: the run's)")
         _add_sources(command, "policy", default="the run's")
         _add_moved(command, "kernel or policy")
+
+
+def _add_scorer(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--reward",
+        metavar="MODULE:FUNCTION",
+        help="gives an episode one score, one number a step, or a dict of components; "
+        "`external` for ask and tell "
+        "(default: the environment's own)",
+    )
+    _add_command(command)
 
 
 def _add_command(command: argparse.ArgumentParser) -> None:

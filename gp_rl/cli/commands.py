@@ -7,14 +7,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gp_rl.cli.arguments import ITERATIONS, ROLLOUTS
+from gp_rl.cli.arguments import ITERATIONS, ROLLOUTS, SOURCES
 from gp_rl.cli.designs import add_to
+from gp_rl.cli.printing import plural
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
 from gp_rl.cli.status import policy_lines, record_lines
 from gp_rl.errors import Caution, UserError, look_up, whole_number
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.status import best_in, record_of, typed
+from gp_rl.pg.status import best_in, record_of, standing_checks, typed, waits_for_people
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
@@ -22,6 +23,7 @@ from gp_rl.rewards.command import scorer_of
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import FAILED, OPEN
 from gp_rl.rewards.inspection import NO_SIGNAL
+from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.plots import draw, draw_trust, group_runs, standing_log
@@ -73,27 +75,44 @@ def resume(
         trainer = Trainer.load(run, kernel=kernel, device=device, moved=moved, trust=trust, **given)
         with closing(trainer):
             _go_on(trainer, run, more)
-    elif any(value is not None for value in given.values()):
-        raise UserError("REPS takes the environment's own reward, and calls no function")
-    else:
-        learner = _learner_of(config).load(
-            run, kernel=kernel, resume=True, device=device, moved=moved
-        )
-        _go_on_with_reps(learner, run, more)
+        return
+    given = {name: value for name, value in given.items() if value is not None}
+    _refuse_for_reps(given)
+    if more and "budget" in given:
+        checkpoint = read_checkpoint(RunFolder(run), device=None)
+        given["planned_rollouts"] = more + (checkpoint["iterations"] if checkpoint else 0)
+    learner = _learner_of(config).load(
+        run, kernel=kernel, resume=True, device=device, moved=moved, trust=trust, **given
+    )
+    _go_on_with_reps(learner, run, more)
+
+
+def _refuse_for_reps(given: dict[str, Any]) -> None:
+    for name in ("rounds", *(name for name in SOURCES if name != "kernel")):
+        if given.pop(name, None):
+            raise UserError(f"a REPS run takes no {name}; leave out --{name}")
+
+
+def _says_it_waits(ledger: Ledger, run: Path) -> bool:
+    if not (waiting := len(ledger.ids(OPEN))):
+        return False
+    name = typed(run)
+    print(
+        f"Waiting for {plural(waiting, 'score')}. Next:\n"
+        f"  gp-rl ask {name} > sheet.csv     # then fill in its score column\n"
+        f"  gp-rl tell {name} sheet.csv\n"
+        f"  gp-rl resume {name}"
+    )
+    if waits_for_people(RunFolder(run).config()):
+        print(f"Or let people answer in a browser, while training goes on:\n  gp-rl rate {name}")
+    return True
 
 
 def _go_on(trainer: Trainer, run: Path, more: int | None) -> None:
     total = len(trainer.metrics) + more if more else trainer.expected_iterations()
     with show_progress(total, "iteration", describe_iteration) as report:
         trainer.learn(more, report) if more else trainer.resume(report)
-    if waiting := len(trainer.ledger.ids(OPEN)):
-        name = typed(run)
-        print(
-            f"Waiting for {waiting} score{'s' * (waiting > 1)}. Next:\n"
-            f"  gp-rl ask {name} > sheet.csv     # then fill in its score column\n"
-            f"  gp-rl tell {name} sheet.csv\n"
-            f"  gp-rl resume {name}"
-        )
+    if _says_it_waits(trainer.ledger, run):
         return
     if len(trainer.metrics) < (total if more else trainer.plan.planned_iterations or 0):
         print(f"The budget is spent after {len(trainer.metrics)} iterations.")
@@ -118,9 +137,13 @@ def _summarise(trainer: Trainer) -> None:
         print(f"Best policy: {first} `gp-rl eval --best` runs it.")
         for line in (*others, *record_lines(record_of(last, trainer.predictions))):
             print(line)
-    if failed := len(trainer.ledger.ids(FAILED)):
-        print(f"{failed} of {len(trainer.ledger)} requests failed; `gp-rl status` has the reasons.")
-    for caution in trainer.cautions:
+    _print_faults(trainer)
+
+
+def _print_faults(learner: Trainer | Learner) -> None:
+    if failed := len(learner.ledger.ids(FAILED)):
+        print(f"{failed} of {len(learner.ledger)} requests failed; `gp-rl status` has the reasons.")
+    for caution in learner.cautions:
         print(f"Caution: {caution}.")
 
 
@@ -144,16 +167,30 @@ def _learner_of(config: dict[str, Any]) -> type[Learner]:
 
 def _go_on_with_reps(learner: Learner, out: Path, more: int | None) -> None:
     total = len(learner.metrics) + more if more else learner.planned_rollouts or 0
-    with closing(learner), show_progress(total, "rollout", describe_rollout) as report:
-        learner.learn(more, report) if more else learner.resume(report)
+    with closing(learner):
+        with show_progress(total, "rollout", describe_rollout) as report:
+            learner.learn(more, report) if more else learner.resume(report)
+        if learner.pays and _says_it_waits(learner.ledger, out):
+            return
+        _summarise_reps(learner)
+    print(f"Run folder: {out}")
+    plot([out], None)
+
+
+def _summarise_reps(learner: Learner) -> None:
     if learner.solution is None:
         print("These roll-outs were all random: nothing is learnt yet. Raise --rollouts.")
+    elif learner.pays:
+        predicted = " The returns above are the model's predictions." * learner.has_scorer
+        print(f"Paid for {plural(learner.ledger.spent(), 'answer')}.{predicted}")
+        checks = standing_checks(learner.metrics, learner.ledger)
+        for line in record_lines(record_of(learner.metrics[-1], checks)):
+            print(line)
+        _print_faults(learner)
     elif len({row["return"] for row in learner.metrics}) == 1 and (
         flat := learner.lack_of_signal()
     ):
         print(f"Caution: {flat}.")
-    print(f"Run folder: {out}")
-    plot([out], None)
 
 
 def _new_folder(name: str) -> Path:
@@ -167,9 +204,7 @@ def _trained(run: Path, best: bool, device: str = "cpu", **given: Any) -> Traine
         return Trainer.load(run, device=device, **given)
     if best:
         raise UserError("a REPS run keeps only its last policy; leave out --best")
-    for name in ("combine", "policy", "terms", "likelihood"):
-        if given.pop(name, None):
-            raise UserError(f"a REPS run takes no {name}; leave out --{name}")
+    _refuse_for_reps(given)
     return _learner_of(config).load(run, **given)
 
 
@@ -194,7 +229,7 @@ def evaluate(
         (reward := scorer_of(reward, command)).check()
     with closing(_trained(run, best, **given)) as policy:
         returns = policy.evaluate(episodes, reward, not stochastic, seed, **options)
-    predicted = reward is None and isinstance(policy, Trainer) and policy.has_scorer
+    predicted = reward is None and policy.has_scorer
     print(
         f"{'predicted ' * predicted}return {returns.mean():.6g} (standard deviation "
         f"{returns.std():.3g}, from {returns.min():.6g} to {returns.max():.6g}) "

@@ -20,7 +20,10 @@ def describe_iteration(metrics: Metrics) -> str:
 
 
 def describe_rollout(metrics: Metrics) -> str:
-    return f"return {metrics['return']:.5g}  reward per step {metrics['mean_reward']:.4g}"
+    paid = f"  paid {metrics['paid_episodes']}" if "paid_episodes" in metrics else ""
+    if metrics["return"] is None:
+        return f"no estimate{paid}"
+    return f"return {metrics['return']:.5g}  reward per step {metrics['mean_reward']:.4g}{paid}"
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def _best_paid(best: dict[str, Any] | None) -> list[str]:
 
 def _trust(found: Status) -> list[str]:
     record, cautions = found["record"], [f"Caution: {caution}." for caution in found["cautions"]]
-    if not (found["best_policy"] or cautions):
+    if not (found["best_policy"] or cautions or record):
         return ["There is no estimate to check."]
     checked = record.get("predictions") or record.get("judged") or 0
     verdict = "No cautions." if checked >= ENOUGH_PREDICTIONS else "Too few checks to tell yet."

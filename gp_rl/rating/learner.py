@@ -1,22 +1,26 @@
-"""All that the page knows of `Trainer`. Its other parts see only the run folder and the ledger."""
+"""All that the page knows of the learners. Its other parts see only the folder and the ledger."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_rl.envs.rollout import roll_out
+from gp_rl.envs.rollout import Act, roll_out
+from gp_rl.envs.simulators import SeparateEnvs, Simulator
 from gp_rl.episodes import Episode, Observations
 from gp_rl.errors import UserError, blame, look_up
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.requests import terms_of
 from gp_rl.pg.rounds import stored_plan
+from gp_rl.pg.status import STEPPED
 from gp_rl.pg.trainer import Trainer
 from gp_rl.rating.forms import Form
+from gp_rl.reps.learners import LEARNERS, Learner
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.checkpoint import CHECKPOINT
 from gp_rl.runs.folder import CONFIG, RunFolder
+from gp_rl.runs.user_code import config_of_scores
 from gp_rl.seeds import Stream, derive_seeds
 
 
@@ -45,10 +49,8 @@ class Report(NamedTuple):
 def brief_of(folder: RunFolder) -> Brief:
     """A run with a scorer of its own is refused, so the page never runs a stored command."""
     if folder.config().get("reward_id") != EXTERNAL:
-        raise UserError(
-            f"{folder.path} waits for no rater; start a run with `gp-rl train --reward {EXTERNAL}`"
-        )
-    plan = stored_plan(folder.config_of("train"), None)
+        raise UserError(f"{folder.path} waits for no rater; start a run with `--reward {EXTERNAL}`")
+    plan = stored_plan(config_of_scores(folder), None)
     if not look_up("method", plan.method, METHODS).takes_scores:
         raise UserError(f"the page gives one score an episode, which {plan.method!r} cannot use")
     return Brief(plan.asks_for, plan.instructions, plan.budget)
@@ -65,20 +67,31 @@ def form_of(folder: RunFolder, ledger: Ledger) -> Form:
 
 
 # In the worker: the trainer, by the state in which it left its folder.
-_loaded: dict[object, Trainer] = {}
+_loaded: dict[object, Trainer | Learner] = {}
 
 
 def train_on(folder: RunFolder, env: str | None) -> Report:
     """Until answers are needed. A run that another trainer has changed is loaded again."""
+    if (config := folder.config()).get(STEPPED):  # its own process learns, as the rig's steps come
+        return Report(False, None, [])
     with warnings.catch_warnings(record=True) as caught, blame("training failed"):
         trainer = _loaded.pop(_state_of(folder), None)
         while _loaded:
             _loaded.popitem()[1].close()
-        device = folder.config()["settings"].get("device", "auto")
-        trainer = trainer or Trainer.load(folder.path, env, device=device)
+        trainer = trainer or _load(folder, config, env)
         over = not trainer.ask()
         _loaded[_state_of(folder)] = trainer
-        return Report(over, _showcase(trainer), [str(one.message) for one in caught])
+        shown = _showcase(trainer) if isinstance(trainer, Trainer) else _reps_showcase(trainer)
+        return Report(over, shown, [str(one.message) for one in caught])
+
+
+def _load(folder: RunFolder, config: dict[str, Any], env: str | None) -> Trainer | Learner:
+    device = config["settings"].get("device", "auto")
+    if config.get("command") == "reps":
+        return look_up("mode", str(config.get("mode")), LEARNERS).load(
+            folder.path, env, device=device
+        )
+    return Trainer.load(folder.path, env, device=device)
 
 
 def _state_of(folder: RunFolder) -> object:
@@ -86,16 +99,34 @@ def _state_of(folder: RunFolder) -> object:
 
 
 def _showcase(trainer: Trainer) -> Showcase | None:
-    """Always from the same start, so that progress can be seen. Only `posterior` keeps a best
-    policy; for the other methods it is the latest."""
+    """Only `posterior` keeps a best policy; for the other methods it is the latest."""
     if not trainer.metrics:
         return None
-    best = trainer.metrics[-1].get("best_iteration")
-    seeds = derive_seeds(trainer.plan.seed, Stream.EVALUATE)
+    best, plan = trainer.metrics[-1].get("best_iteration"), trainer.plan
 
     def act(seen: Observations, masks: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         actions, _ = trainer.predict(seen, best=bool(best), action_masks=masks)
         return actions, actions
 
-    episodes, _ = roll_out(trainer.simulator, act, ["the best policy"], seeds, trainer.plan.horizon)
-    return Showcase(best or len(trainer.metrics), episodes[0], seeds[0])
+    return _shown(best or len(trainer.metrics), trainer.simulator, act, plan.seed, plan.horizon)
+
+
+def _reps_showcase(learner: Learner) -> Showcase | None:
+    if learner.solution is None:
+        return None
+
+    def act(seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+        actions, _ = learner.predict(seen)
+        return actions, actions
+
+    simulator, search = SeparateEnvs(learner.env, lambda: learner.env, 1), learner.search
+    return _shown(len(learner.metrics), simulator, act, search.seed, search.horizon)
+
+
+def _shown(
+    iteration: int, simulator: Simulator, act: Act, seed: int, horizon: int | None
+) -> Showcase:
+    """Always from the same start, so that progress can be seen."""
+    seeds = derive_seeds(seed, Stream.EVALUATE)
+    episodes, _ = roll_out(simulator, act, ["the best policy"], seeds, horizon)
+    return Showcase(iteration, episodes[0], seeds[0])

@@ -9,7 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from gp_rl import Trainer, UserError
+from gp_rl import OnlineREPS, Trainer, UserError
 from gp_rl.cli.main import main
 from gp_rl.rating import studio
 from gp_rl.rating.forms import Form
@@ -253,3 +253,24 @@ def test_the_command_names_what_is_wrong(run, begin, tmp_path, monkeypatch, caps
 def test_the_address_is_one_that_a_browser_can_open():
     assert address_of("::1", 80, "k") == "http://[::1]:80/?key=k"
     assert address_of("0.0.0.0", 80, "k") == f"http://{socket.gethostname()}:80/?key=k"
+
+
+def test_a_reps_run_learns_behind_the_page(run, open_app):
+    small = {"horizon": 7, "min_window": 30, "state_points": 8, "model_points": 8, "rank": 8}
+    plan = {"feedback": "comparison", "budget": 4, "planned_rollouts": 12}
+    with closing(OnlineREPS(LAMP, reward="external", out=run, **small, **plan)) as learner:
+        learner.ask()
+    ada = Rater(open_app())
+    assert ada.question()["form"] == "video"
+    ada.answer_round("a", "b", "a", "b")
+    until(lambda: (view := ada.view())["best"] and not (view["waitingFor"] or view["question"]))
+    with closing(OnlineREPS.load(run)) as learner:
+        assert (len(learner.metrics), len(learner.reward_model.taken)) == (12, 4)
+
+
+def test_the_page_leaves_a_rigs_learning_to_its_own_process(run):
+    agent = OnlineREPS(LAMP, reward="external", out=run)
+    agent.update([0.0], [0.5], None, [0.5], truncated=True)
+    assert not train_on(RunFolder(run), None).over
+    agent.update([0.0], [0.2], None, [0.2], truncated=True)  # refused, had another learner saved
+    assert len(RunFolder(run).metrics()) == 2
