@@ -15,7 +15,7 @@ from gp_rl.cli.status import policy_lines, record_lines
 from gp_rl.errors import Caution, UserError, look_up, whole_number
 from gp_rl.pg.config import Plan
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.status import best_in, record_of, standing_checks, typed, waits_for_people
+from gp_rl.pg.status import STEPPED, best_in, record_of, standing_checks, typed, waits_for_people
 from gp_rl.pg.trainer import Trainer
 from gp_rl.reps.config import Search
 from gp_rl.reps.learners import LEARNERS, Learner
@@ -78,6 +78,10 @@ def resume(
         return
     given = {name: value for name, value in given.items() if value is not None}
     _refuse_for_reps(given)
+    if config.get(STEPPED) and not more:  # writing to its folder would stop the rig's learner
+        raise UserError(
+            f"{run} gets its steps through `update`; go on there, after `load` if it has stopped"
+        )
     if more and "budget" in given:
         checkpoint = read_checkpoint(RunFolder(run), device=None)
         given["planned_rollouts"] = more + (checkpoint["iterations"] if checkpoint else 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gp_rl.cli.printing import print_text
 from gp_rl.pg.requests import open_ledger, terms_of, write_requests, write_sheet
+from gp_rl.pg.status import STEPPED
 from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.sheet import Scores, tell_sheet
 from gp_rl.rewards.tables import csv_text
@@ -22,9 +23,10 @@ def tell(run: Path, sheet: Path, correct: bool, rater: str | None) -> None:
     with closing(open_ledger(folder := RunFolder(run))) as ledger:
         news = tell_sheet(ledger, sheet, terms_of(folder, ledger), correct, rater)
         waiting = len(ledger.ids(OPEN))
-    print(
-        f"{len(news)} recorded, {waiting} still open." + " `gp-rl resume` goes on." * (not waiting)
+    goes_on = (
+        " The rig takes them in." if folder.config().get(STEPPED) else " `gp-rl resume` goes on."
     )
+    print(f"{len(news)} recorded, {waiting} still open." + goes_on * (not waiting))
     print_spans(news)
 
 

@@ -1,6 +1,7 @@
 """All that the page knows of the learners. Its other parts see only the folder and the ledger."""
 
 import warnings
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +11,18 @@ from gp_rl.envs.simulators import SeparateEnvs, Simulator
 from gp_rl.episodes import Episode, Observations
 from gp_rl.errors import UserError, blame, look_up
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.requests import terms_of
+from gp_rl.pg.requests import open_ledger, terms_of
 from gp_rl.pg.rounds import stored_plan
 from gp_rl.pg.status import STEPPED
 from gp_rl.pg.trainer import Trainer
 from gp_rl.rating.forms import Form
 from gp_rl.reps.learners import LEARNERS, Learner
 from gp_rl.rewards.config import EXTERNAL
+from gp_rl.rewards.database import OPEN
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.checkpoint import CHECKPOINT
 from gp_rl.runs.folder import CONFIG, RunFolder
+from gp_rl.runs.paying import is_spent
 from gp_rl.runs.user_code import config_of_scores
 from gp_rl.seeds import Stream, derive_seeds
 
@@ -73,7 +76,9 @@ _loaded: dict[object, Trainer | Learner] = {}
 def train_on(folder: RunFolder, env: str | None) -> Report:
     """Until answers are needed. A run that another trainer has changed is loaded again."""
     if (config := folder.config()).get(STEPPED):  # its own process learns, as the rig's steps come
-        return Report(False, None, [])
+        with closing(open_ledger(folder)) as ledger:
+            over = is_spent(ledger, brief_of(folder).budget) and not ledger.ids(OPEN)
+        return Report(over, None, [])
     with warnings.catch_warnings(record=True) as caught, blame("training failed"):
         trainer = _loaded.pop(_state_of(folder), None)
         while _loaded:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gp_rl.envs.spaces import UNBOUNDED
 from gp_rl.episodes import Observations, episode_id
 from gp_rl.errors import UserError
 from gp_rl.reps.agent import Agent
@@ -24,6 +25,8 @@ class ScoredAgent(Agent):
         """The transition with the model's reward, and the given one if that is to be paid for."""
         scores = self._paying()
         sample = self._sample(row, action, 0.0 if scores.has_scorer else reward, following, ended)
+        if np.abs([sample.observations, sample.next_observations]).max() >= UNBOUNDED:
+            raise UserError(f"the reward model takes no observation beyond ±{UNBOUNDED:g}")
         return sample._replace(rewards=scores.labeller(sample).reshape(())), float(sample.rewards)
 
     def _paying(self) -> Scores:

@@ -97,10 +97,15 @@ class Scores:
         return is_spent(self.ledger, self.plan.budget)
 
     def begin_round(self, number: int, to_come: int) -> None:
-        left = max((self.plan.budget or math.inf) - self.ledger.spent(), 0)
         if self.plan.feedback != COMPARISON or len(self.recorder.latest) > 1:
             first = not self.labeller.informed
-            self.round, self.size = number, round_size(len(self._new()), left, to_come, first)
+            self.round, self.size = (
+                number,
+                round_size(len(self._new()), self._left(), to_come, first),
+            )
+
+    def _left(self) -> float:
+        return max((self.plan.budget or math.inf) - self.ledger.spent(), 0)
 
     def _new(self) -> list[Recorded]:
         return [one for one in self.recorder.latest if one.number > self.last_round]
@@ -116,16 +121,15 @@ class Scores:
         labeller, ledger, seed = self.labeller, self.ledger, self._seed(Stream.CHOICE)
         if not labeller.has_begun:
             labeller.begin(self._latest(), seed)
-        if not self.size or ledger.last_iteration() >= self.round:
+        new = self._new()
+        size = int(min(self.size, len(new), self._left()))  # `load` may have lowered the budget
+        if not size or ledger.last_iteration() >= self.round:
             return
         if self.plan.feedback == COMPARISON:
-            pairs = labeller.match(self._latest(), self.size, self.plan, self.round, seed)
+            pairs = labeller.match(self._latest(), size, self.plan, self.round, seed)
             ledger.request(pairs, self.round)
             return
-        new = self._new()
-        chosen = [
-            new[row] for row in labeller.choose([one.episode for one in new], self.size, seed)
-        ]
+        chosen = [new[row] for row in labeller.choose([one.episode for one in new], size, seed)]
         with ledger.together():
             ledger.request([one.episode for one in chosen], self.round, self.plan.asks_for)
             for one in () if self.has_scorer else chosen:

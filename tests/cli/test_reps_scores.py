@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gp_rl import OnlineREPS
+
 SMALL = "toy --horizon 8 --min-window 40 --state-points 8 --model-points 8 --rank 8 --out run"
 
 
@@ -45,6 +47,25 @@ def test_a_command_runs_only_with_consent(cli, monkeypatch, tmp_path):
     assert status(cli)["needs_trust"]
     assert "--trust" in cli("resume run --budget 4", 2).err
     assert "Paid for 4" in cli("resume run --budget 4 --trust").out
+
+
+def test_a_rig_takes_a_sheet_in_while_it_runs(cli):
+    agent = OnlineREPS(
+        "toy", reward="external", budget=3, out="run", random_rollouts=3, horizon=20, rank=8
+    )
+
+    def go_on(steps):
+        for _ in range(steps):
+            action, _ = agent.predict([0.0], deterministic=False)
+            agent.update([0.0], action, None, action)
+
+    go_on(65)
+    ids = [row["id"] for row in status(cli)["open"]]
+    Path("sheet.csv").write_text("id,score\n" + "".join(f"{n},{k}\n" for k, n in enumerate(ids)))
+    assert "3 recorded, 0 still open. The rig" in cli("tell run sheet.csv").out
+    assert "through `update`" in cli("resume run", 2).err and agent.solution is None
+    go_on(15)
+    assert agent.solution and status(cli)["answered"] == 3
 
 
 def test_a_run_with_a_reward_at_every_step_asks_for_nothing(cli):

@@ -7,8 +7,7 @@ import pytest
 from gpytorch.kernels import RBFKernel
 
 from gp_rl import BatchREPS, OnlineREPS, Trainer, UserError
-from gp_rl.reps.learners import AGENT
-from gp_rl.runs.folder import RunFolder
+from gp_rl.runs.folder import AGENT, RunFolder
 from tests.reps.loops import assert_same, drive, snapshot
 from tests.toys import Homing, small_trainer
 
