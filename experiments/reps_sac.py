@@ -1,5 +1,6 @@
 """Stable-Baselines3's SAC on the REPS tasks. It needs the `bench` extra."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -20,10 +21,14 @@ TUNED: dict[str, Any] = {
 }
 
 
-def make_sac(task: str, seed: int, **changes: Any) -> SAC:
-    """It starts to learn after as many random roll-outs as REPS does."""
+def make_sac(
+    task: str, seed: int, wrap: Callable[[gym.Env], gym.Env] | None = None, **changes: Any
+) -> SAC:
+    """It starts to learn after as many random roll-outs as REPS does. `wrap` may change the reward
+    that it learns from, but not the one that is recorded."""
     env = Monitor(gym.make(TASK_IDS.get(task, task)))
     random_steps = env.spec.max_episode_steps * env.metadata.get("random_rollouts", 9)
+    env = wrap(env) if wrap else env
     settings, envs = TUNED | {"learning_starts": random_steps} | changes, DummyVecEnv([lambda: env])
     if settings.pop("normalise"):
         images = env.metadata.get("images", False)
@@ -40,4 +45,4 @@ def sac_rewards(task: str, seed: int, rollouts: int, **changes: Any) -> list[flo
     (env,) = sac.env.unwrapped.envs
     steps = env.spec.max_episode_steps
     sac.learn(steps * rollouts)
-    return [total / steps for total in env.get_episode_rewards()]
+    return [total / steps for total in env.get_wrapper_attr("episode_returns")]
