@@ -63,9 +63,9 @@ def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterio
     def normal() -> Tensor:
         return position.new_tensor(rng.standard_normal(len(position)))
 
-    velocity, memory = normal(), None
+    velocity, memory, posterior = normal(), None, None
     while True:
-        posterior = model.weights()
+        posterior = model.walked_weights(posterior)
         gradient, curvature = slopes(model, posterior)
         # Step sizes follow the curvature slowly: following it at once would bias the walk.
         memory = curvature if memory is None else memory.lerp(curvature, 0.1)

@@ -20,6 +20,7 @@ from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
 from gp_rl.pg.config import Plan, Surrogate
+from gp_rl.reward_model.capacity import check_count
 from gp_rl.reward_model.choice import pick, pick_pairs, safe_enough
 from gp_rl.reward_model.forecast import INTERVAL, Forecast
 from gp_rl.reward_model.inputs import as_episode, checked_states, space_of
@@ -117,6 +118,8 @@ class OfflineStudy:
             recipe = Recipe(
                 found, UserCode(code), asdict(Surrogate()) | asdict(self._plan), torch.device("cpu")
             )
+        most = self.budget if feedback == COMPARISON else min(self.budget, len(self.episodes))
+        check_count(most, recipe.plain_scores)
         states = checked_states(first, recipe.encoder, recipe.actions)
         recipe.settle(
             torch.from_numpy(states.mean(0)),

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -112,7 +113,8 @@ class Loop:
             limit = stored.time_limit if stored else self.setup.slot.env.time_limit
             (sandbox := self.setup.sandbox).begin(iteration, limit)
             method.catch_up(batch, self.payments.ledger, iteration, seed)
-            rule = method.choose(batch, allowed._replace(asked=bool(stored)), seed)
+            allowed = allowed._replace(most=self._within_room(allowed.most), asked=bool(stored))
+            rule = method.choose(batch, allowed, seed)
             known = dict(zip(episodes.ids, own or (), strict=False)) | sandbox.own_rewards
             rewards = [known[one.episode.id] for one in method.found] if own else []
             # What was asked before a stop stands, even if another machine would choose otherwise.
@@ -135,6 +137,16 @@ class Loop:
                 for episode, start in proposal.found:
                     ledger.note_start(episode.id, start)
             self.open = OpenIteration(proposal, batch, time.perf_counter() - started)
+
+    def _within_room(self, count: int) -> int:
+        """Nothing is paid for that the reward model could not take."""
+        if (model := self.learner.method.reward_model) is None:
+            return count
+        ledger = self.payments.ledger
+        pending = len(ledger.ids(OPEN)) - len(ledger.ids(OPEN, self.iteration))
+        if (room := max(model.room(ledger) - pending, 0)) == 0 < count:
+            warnings.warn("the reward model is full, so the run pays no more", stacklevel=1)
+        return min(count, room)
 
     def _roll_out(self) -> tuple[Episodes, list[np.ndarray] | None]:
         setup, plan, iteration = self.setup, self.setup.plan, self.iteration

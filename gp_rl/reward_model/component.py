@@ -9,6 +9,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from gp_rl.gp.averaging import Belief, average
+from gp_rl.gp.episode.inducing import MANY
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.episode.solver import Contrasts
@@ -22,6 +23,7 @@ REBASE_GROWTH = 1.2  # of the paid episodes or steps, so that rebasing costs lin
 WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it needs fewer too
 WALK_WORK = 1.2e9  # multiplications
 FIRST_WALK_FACTOR = 2
+SHORT_WALK = 6  # among `MANY` scores, a few more hardly move the variances
 KERNEL_UPDATES, KERNEL_FIT_STEPS, KERNEL_FIT_CONTRASTS = 2, 16_000, 1024
 TERM_UPDATES, LEAP = 15, 1.3  # three times as many after the scores have grown by this factor
 HYPERPARAMETER_RATE = 0.1
@@ -66,7 +68,7 @@ class Component:
         if paid:
             gp.observe(paid, rewards)
         size = np.array([len(gp.episodes), sum(map(len, gp.episodes))])
-        if refit or (size >= REBASE_GROWTH * self._grown_from).any():
+        if grown := refit or (size >= REBASE_GROWTH * self._grown_from).any():
             if not first:
                 with optional_fit(lambda: gp.log_evidence([0], 2), gp.kernel, self._optimizer):
                     self._fit_kernel(np.random.default_rng(seed))
@@ -80,6 +82,8 @@ class Component:
         by_step = any(len(reward) > 1 for reward in gp.rewards)
         work = len(gp.features) * gp.features.numel() + by_step * gp.design.sizes[0] ** 3
         steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
+        if size[0] > MANY and not grown:
+            steps = SHORT_WALK
         self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
         self._find_region(seed)
 
@@ -162,7 +166,10 @@ class Component:
         if paid[count:]:
             gp.observe(paid[count:], rewards[count:])
         stored = state["features"]
-        if gp.features.shape != stored.shape or not gp.features.allclose(stored, 1e-3, 1e-3):
+        pairs = zip(gp.features.split(MANY), stored.split(MANY), strict=False)  # to spare memory
+        if gp.features.shape != stored.shape or not all(
+            a.allclose(b, 1e-3, 1e-3) for a, b in pairs
+        ):
             return False
         # The stored values, since rounding depends on the groups that episodes came in.
         gp.features, gp.links, gp.contrast_unit = stored, state["links"], state["contrast_unit"]

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from gp_rl.episodes import COMPARISON, PASS, SCORE, Verdict
+from gp_rl.reward_model.capacity import MOST_VERDICTS
 
 
 def identity(steps: Tensor) -> bytes:
@@ -21,7 +22,7 @@ class Entries:
         self.episodes: list[Tensor] = []
         self.told: list[Any] = []
         self.sources: list[tuple[int, int]] = []  # for each, a result's number and a side of it
-        self.binary = detect_passes  # while every plain score has been 0 or 1
+        self.binary = detect_passes  # while every plain score has been 0 or 1, and they are few
         self._has_verdicts, self._results = False, 0
         self._compared: dict[bytes, int] = {}
 
@@ -41,6 +42,7 @@ class Entries:
             else:
                 self._append(next(episodes), result, 0)
             self._results += 1
+        self.binary &= self._results <= MOST_VERDICTS
 
     def _append(self, episode: Tensor, told: Any, side: int) -> None:
         self.episodes.append(episode)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.episodes import PASS, Verdict
+from gp_rl.gp.episode.inducing import MANY
 from gp_rl.gp.episode.likelihoods.verdicts import HELD_OUT
 from gp_rl.reward_model.chain import PLAIN, Chain
 from gp_rl.reward_model.component import Component
@@ -19,6 +20,7 @@ from gp_rl.rewards.ledger import Ledger
 # Nats by which it must predict left-out episodes better than one rate does: to count at all, and
 # to count fully. Less would do to be likely, but a slight false slope spoils the end of a search.
 EVIDENCE = 2.0, 4.0
+FORGOTTEN = 350  # outcomes at a time
 
 
 class Failures:
@@ -39,7 +41,9 @@ class Failures:
         return episodes, [Verdict(PASS, float(value)) for value in worked.values()]
 
     def catch_up(self, ledger: Ledger, before: float, batch: Sequence[Tensor], seed: int) -> None:
-        worked = ledger.outcomes(before)
+        outcomes = list(ledger.outcomes(before).items())
+        # Verdicts cost the cube of their number, so it begins anew from the latest now and then.
+        worked = dict(outcomes[max(len(outcomes) - MANY, 0) // FORGOTTEN * FORGOTTEN :])
         if not self.worked.items() <= worked.items():
             self.worked, self._chain = {}, None
         new = {name: value for name, value in worked.items() if name not in self.worked}

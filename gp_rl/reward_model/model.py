@@ -18,6 +18,7 @@ from gp_rl.errors import Caution, UserError
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
+from gp_rl.reward_model.capacity import capacity, check_count
 from gp_rl.reward_model.chain import Chain
 from gp_rl.reward_model.failures import Failures
 from gp_rl.reward_model.forecast import Forecast
@@ -237,12 +238,23 @@ class RewardModel:
         """The results before that iteration that it lacks, their episodes, and whether it must
         learn anew. It must if a result has changed, and then these are all that stand."""
         with ledger.unchanging():
-            standing = ledger.revisions(before)
+            standing = self._standing(ledger, before)
             anew = self.outdated or not self.taken.items() <= standing.items()
             lacking = {
                 i: revision for i, revision in standing.items() if anew or i not in self.taken
             }
             return *self._read(ledger, lacking), anew
+
+    def _has_plain_scores(self, ledger: Ledger) -> bool:
+        return self.recipe.plain_scores and not ledger.kinds()
+
+    def _standing(self, ledger: Ledger, before: float = np.inf) -> dict[str, int]:
+        check_count(len(found := ledger.revisions(before)), self._has_plain_scores(ledger))
+        return found
+
+    def room(self, ledger: Ledger) -> int:
+        """For so many more results."""
+        return capacity(self._has_plain_scores(ledger)) - len(self.taken)
 
     def learn(
         self, results: list[Scored], paid: list[Tensor], anew: bool, batch: list[Tensor], seed: int
@@ -259,7 +271,7 @@ class RewardModel:
         """A new model that has learnt the whole ledger at once, from this one's first kernel."""
         model = type(self)(copy(self.recipe))
         model.recipe.kernel = deepcopy(self.recipe.kernel)
-        model._fit(*self._read(ledger, ledger.revisions()), batch, seed)
+        model._fit(*self._read(ledger, self._standing(ledger)), batch, seed)
         model.failures.catch_up(ledger, np.inf, batch, seed)
         return model
 

@@ -64,6 +64,7 @@ class Recipe:
             raise UserError(
                 f"the feedback {self.feedback!r} takes no combine, limits or likelihood"
             )
+        self.plain_scores = self._checker.additive and self.feedback not in VERDICTS
         self.made_of = [
             *(term.__name__ for term in TERMS),
             *map(_kind, [*self.terms, self.likelihood]),

@@ -46,7 +46,7 @@ class Design:
         self.centre = rows.mean(0)
         self.centre[-1], units[-1] = 0, 1 / LEVEL
         self.scales = (1 / units).repeat_interleave(torch.tensor(self.sizes, device=units.device))
-        self.of_reference = (rows - self.centre) * self.scales
+        self.of_reference = rows.sub_(self.centre).mul_(self.scales)
 
         # `groups` has each feature's group, and `owners` (G, 2) each group's term and variable.
         elements = range(len(self.columns.state) + len(self.columns.action))
@@ -63,7 +63,7 @@ class Design:
         return Steps(episodes, self.columns, self.origin)
 
     def _unscaled(self, episodes: Sequence[Tensor]) -> Tensor:
-        rows = []
+        rows, done = None, 0  # filled in place, since with many episodes it is most of the memory
         for group in in_groups(episodes):
             steps, blocks = self.packed(group), []
             for index, term in enumerate(self.terms):
@@ -72,12 +72,14 @@ class Design:
                     blocks.append(_checked(term, "features", block, len(group), size))
             blocks.append(blocks[0].new_ones(len(group), 1))
             self.sizes = [block.shape[1] for block in blocks]
-            rows.append(torch.cat(blocks, 1))
-        return torch.cat(rows)
+            rows = blocks[0].new_empty(len(episodes), sum(self.sizes)) if rows is None else rows
+            rows[done : (done := done + len(group))] = torch.cat(blocks, 1)
+        assert rows is not None
+        return rows
 
     def __call__(self, episodes: Sequence[Tensor]) -> Tensor:
         """φ, (N, m)."""
-        return (self._unscaled(episodes) - self.centre) * self.scales
+        return self._unscaled(episodes).sub_(self.centre).mul_(self.scales)
 
     def of_steps(self, points: Tensor) -> Tensor:
         """(S, k): a step's reward under `Sum` is this times the first k weights."""

@@ -17,8 +17,10 @@ from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.embeddings import EMBEDDINGS
 from gp_rl.gp.episode.features import smooth_kernel
+from gp_rl.gp.episode.inducing import MANY, InducedPosterior
 from gp_rl.gp.episode.likelihoods import likelihood_for
 from gp_rl.gp.episode.likelihoods.laplace import Density
+from gp_rl.gp.episode.likelihoods.student import Student
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.priors import FeatureVariances
 from gp_rl.gp.episode.solver import Contrasts, Posterior, Prior
@@ -161,6 +163,8 @@ class EpisodeGP(gpytorch.models.GP):
             raise UserError("a term's groups of features must stay the same after `prepare`")
         self.design = design
         self._take_features(design.of_reference[: len(self.episodes)])
+        if not isinstance(self.likelihood, Verdicts):  # it would outlive `features` as their copy
+            del design.of_reference
 
     def fit_terms(self, updates: int = 50, seed: int = 0) -> None:
         """Train the terms' own parameters on the observed totals. They count after `rebase`."""
@@ -242,6 +246,18 @@ class EpisodeGP(gpytorch.models.GP):
         """The posterior of the features' weights at the present hyper-parameters."""
         self._follow_kernel()
         return self.likelihood.posterior(self.prior(self.contrasts), self.linked(self.features))
+
+    def walked_weights(self, earlier: Posterior | None = None) -> Posterior:
+        """`weights` for a walk, in which only the variances have moved since the `earlier` ones.
+        Many scores go through inducing episodes."""
+        if earlier is None:
+            self._follow_kernel()
+        likelihood, prior = self.likelihood, self.prior(self.contrasts)
+        features = self.linked(self.features)
+        if not (isinstance(likelihood, Student) and len(features) > MANY):
+            return likelihood.posterior(prior, features)
+        noise = likelihood.training_noise()
+        return InducedPosterior(prior, features, likelihood.targets, noise, earlier)
 
     def log_evidence(self, indices: Sequence[int], most_steps: int | None = None) -> Tensor:
         """That of some observed episodes in the standard unit, differentiable in the kernel.

@@ -12,6 +12,7 @@ from torch import Tensor
 from gp_rl.kernels import Columns
 
 GROUP_VALUES = 2**22  # episodes are worked on in groups of about this many numbers
+GROUP_EPISODES = 1024  # or of this many, since short ones have more features than numbers
 
 
 class Steps:
@@ -80,7 +81,7 @@ def in_groups(episodes: Sequence[Tensor], values: int = GROUP_VALUES) -> Iterato
     start = size = 0
     for index, episode in enumerate(episodes, 1):
         size += episode.numel()
-        if size >= values or index == len(episodes):
+        if size >= values or index - start == GROUP_EPISODES or index == len(episodes):
             yield episodes[start:index]
             start, size = index, 0
 

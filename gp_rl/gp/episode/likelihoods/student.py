@@ -60,7 +60,7 @@ class Student(ScoreLikelihood):
     ) -> Tensor:
         # Each noise's share of its score's whole noise variance.
         shares = self._shares() * self.log_factors.exp()[:, None]
-        shares = shares * (~self.wild / posterior.noise[: len(shares)])[:, None]
+        shares = shares * (~self.wild / self.training_noise())[:, None]
         step = steps[:, None] * (1 - NOISE_FLOOR / self.step_noise())
         own, precisions = torch.cat([totals @ shares, step], 1), (-self.log_factors).exp()
         own[0] += prior_slopes(self)
