@@ -20,6 +20,7 @@ from gp_rl.pg.methods.base import Paid
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.setup import Setup
 from gp_rl.quadrature import Rule
+from gp_rl.reward_model.capacity import check_count
 from gp_rl.rewards.command import Command
 from gp_rl.rewards.config import EXTERNAL
 from gp_rl.rewards.database import DONE, OPEN
@@ -180,6 +181,7 @@ def inherit(ledger: Ledger, run: PathLike, env: str | None, reward: Any, policy:
     with closing(Ledger.open(path)) as earlier:
         if not (names := earlier.ids(DONE)):
             raise UserError(f"{path} has no scores to start from")
+        check_count(len(names), plain_scores=not earlier.kinds())
         for name in names:
             subject = renamed(earlier.subject(name), EARLIER)
             for episode in subject.wholes if isinstance(subject, Pair) else [subject]:
