@@ -6,7 +6,7 @@ log and the policy files go first, and a resumed run sets them back to match.
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch
 
 from gp_rl.episodes import Episodes, Subject
 from gp_rl.errors import UserError
+from gp_rl.pg.abridging import rows_of, with_kept
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.methods.matches import Match
 from gp_rl.pg.methods.search import Found
@@ -22,6 +23,7 @@ from gp_rl.pg.setup import Learner, Setup
 from gp_rl.quadrature import Rule
 from gp_rl.rewards.episode_files import from_bytes, to_bytes
 from gp_rl.rewards.ledger import Ledger
+from gp_rl.runs.blocks import drop_all_but, set_aside
 from gp_rl.runs.board import tensorboard_log
 from gp_rl.runs.checkpoint import CHECKPOINT, VERSION, damage_in
 from gp_rl.runs.folder import BEST_POLICY, LEDGER, Metrics, RunFolder
@@ -43,6 +45,7 @@ class Proposal:
     extra_steps: int = 0  # that it took to find them
     time_limit: int | None = None  # the environment's, so that asking again needs none
     matches: Sequence[Match] = ()  # pairs of the `found`, which are then all that is asked for
+    abridged: bool = False  # `episodes` and `own_rewards` are only those that the rule chose
 
     @property
     def ids(self) -> list[str]:
@@ -54,6 +57,18 @@ class Proposal:
             return [match.pair(list(self.found)) for match in self.matches]
         chosen: list[Subject] = [self.episodes[index] for index in self.rule.indices.tolist()]
         return chosen + [one.episode for one in self.found]
+
+    def chosen_only(self) -> "Proposal":
+        rows = self.rule.indices.tolist()
+        own = self.own_rewards and [self.own_rewards[row] for row in rows]
+        return replace(self, episodes=rows_of(self.episodes, rows), own_rewards=own, abridged=True)
+
+    def completed(self, batch: Episodes, own_rewards: list[np.ndarray] | None) -> "Proposal":
+        """The inverse, from the batch rolled out again."""
+        kept = dict(zip(self.episodes.ids, self.own_rewards or (), strict=False))
+        own = own_rewards and list(map(kept.get, batch.ids, own_rewards))
+        episodes = with_kept(batch, self.episodes)
+        return replace(self, episodes=episodes, own_rewards=own, abridged=False)
 
 
 def checkpoint_of(setup: Setup, learner: Learner, best: Policy, goals: int) -> dict[str, Any]:
@@ -138,10 +153,12 @@ class Store:
 
     def save_checkpoint(self, iterations: int, checkpoint: dict[str, Any]) -> None:
         tensors = flatten(checkpoint) | {"iterations": torch.tensor(iterations)}
+        tensors, blocks = set_aside(tensors, self.folder.path)
         try:
             self.folder.save_policy(tensors, CHECKPOINT)
         finally:
             self._stamp = self.folder.stamp(CHECKPOINT)
+        drop_all_but(blocks, self.folder.path)
 
     def save_proposal(self, proposal: Proposal) -> None:
         tree = _fields(proposal) | {"episodes": _fields(proposal.episodes)}

@@ -15,8 +15,10 @@ import torch
 from gp_rl.envs.rollout import roll_out
 from gp_rl.episodes import Episodes, episode_id
 from gp_rl.errors import UserError
+from gp_rl.pg import abridging
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch, flat_observations, make_batch
+from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.checkpoint import Proposal, Store, checkpoint_of
 from gp_rl.pg.history import History
 from gp_rl.pg.methods.base import Paid
@@ -106,6 +108,8 @@ class Loop:
         with self._changing() as (agent, method):
             if agent.policy.needs_scale_first:
                 self._rescale(self._roll_out()[0])
+            if stored and stored.abridged:
+                stored = stored.completed(*self._roll_out())
             episodes, own = (stored.episodes, stored.own_rewards) if stored else self._roll_out()
             if agent.policy.scaler.count == 0:
                 self._rescale(episodes)  # the first policy all but ignores its input
@@ -131,7 +135,8 @@ class Loop:
             )
             sandbox.steps = proposal.extra_steps
             if proposal.ids and not stored and (store := self._made_store()):
-                store.save_proposal(proposal)
+                large = batch.states.numel() >= abridging.LARGE_BATCH and self._may_abridge
+                store.save_proposal(proposal.chosen_only() if large else proposal)
             with (ledger := self.payments.ledger).together():
                 ledger.request(proposal.subjects(), iteration, self.setup.plan.asks_for)
                 for episode, start in proposal.found:
@@ -148,12 +153,21 @@ class Loop:
             warnings.warn("the reward model is full, so the run pays no more", stacklevel=1)
         return min(count, room)
 
-    def _roll_out(self) -> tuple[Episodes, list[np.ndarray] | None]:
-        setup, plan, iteration = self.setup, self.setup.plan, self.iteration
+    @property
+    def _may_abridge(self) -> bool:
+        """Not where scores come from outside: each round stops, and asking needs no environment."""
+        return bool(self.payments.scorer) or not self.setup.has_scorer
+
+    def _roll_out(
+        self, iteration: int | None = None, policy: Policy | None = None
+    ) -> tuple[Episodes, list[np.ndarray] | None]:
+        """The present batch, or an earlier one by the policy that made it."""
+        setup, plan, iteration = self.setup, self.setup.plan, iteration or self.iteration
         setup.slot.check(own_reward=not setup.has_scorer)
         ids = [episode_id(plan.seed, iteration, index) for index in range(plan.episodes)]
         seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
-        act = partial(Actor(self.history.policy), rng=self._rng(Stream.ACTIONS))
+        rng = np.random.default_rng(setup.seed(Stream.ACTIONS, iteration))
+        act = partial(Actor(policy or self.history.policy), rng=rng)
         episodes, own_rewards = roll_out(setup.slot.env, act, ids, seeds, plan.horizon)
         setup.masked |= episodes.masks is not None
         return episodes, None if setup.has_scorer else own_rewards
@@ -241,6 +255,8 @@ class Loop:
         if self.store or self.learner.method.reward_model:
             self.history.rest_on(checkpoint := self.checkpoint())
         if self.store:
+            if self._may_abridge:
+                checkpoint = abridging.without_best_batch(checkpoint)
             self.store.save_checkpoint(self.iteration - 1, checkpoint)
 
     def _made_store(self) -> Store | None:
@@ -287,11 +303,19 @@ class Loop:
                 learner.agent.policy_descent.restore(checkpoint["policy"])
                 learner.agent.critic_descent.restore(checkpoint["critic"])
                 best.load_state_dict(checkpoint["best_policy"])
+            self._roll_best_again(checkpoint, learner, best)
+            with damage_in(store.folder, CHECKPOINT):
                 learner.method.restore(checkpoint, store.ledger)
         history.metrics, history.policy, history.best_policy = metrics, learner.agent.policy, best
         history.rest_on(checkpoint, loaded=True)
         store.config = store.folder.config()
         return learner
+
+    def _roll_best_again(self, checkpoint: dict[str, Any], learner: Learner, best: Policy) -> None:
+        if (champion := checkpoint["method"].get("best") or {}).get(abridging.AGAIN):
+            assert isinstance(learner.method, PosteriorReward)
+            (recipe := learner.method.recipe).origin = checkpoint["reward_model"]["origin"]
+            champion["episodes"] = recipe.steps_in(self._roll_out(champion["iteration"], best)[0])
 
     def _update_config(self, store: Store) -> None:
         """Write what `load` was given, so that the next `load` need not be."""

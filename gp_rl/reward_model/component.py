@@ -1,6 +1,7 @@
 """The GP of one component of the reward, or of a plain one, kept up to date as scores come in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,19 @@ HYPERPARAMETER_RATE = 0.1
 UNEXPLAINED = 0.25  # of the scores' spread
 
 
+def _averaged(gp: EpisodeGP, steps: int, seed: int) -> Belief:
+    """Random draws need only float32's digits, and are most of what a checkpoint writes."""
+    belief = average(gp, steps, seed)
+    return replace(belief, draws=belief.draws.float().double())
+
+
 class Component:
     """`gp` was made from the `reference` episodes and `seed`, and has observed nothing yet."""
 
     def __init__(
         self, gp: EpisodeGP, reference: Sequence[Tensor], network_rate: float, seed: int
     ) -> None:
-        self.gp, self.belief = gp, average(gp, WALK_STEPS[0], seed)
+        self.gp, self.belief = gp, _averaged(gp, WALK_STEPS[0], seed)
         self.region: ScoredRegion | None = None
         self.reference, self._reference_seed, self._region_seed = list(reference), seed, seed
         self._rebased_after = 0  # observed episodes
@@ -84,7 +91,7 @@ class Component:
         steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
         if size[0] > MANY and not grown:
             steps = SHORT_WALK
-        self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
+        self.belief = _averaged(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
         self._find_region(seed)
 
     def _rebase(self, reference: Sequence[Tensor], seed: int) -> None:
@@ -144,9 +151,9 @@ class Component:
             "unit": gp.likelihood.unit,
             "features": gp.features,
             "links": gp.links,
-            "contrasts": gp.contrasts,
+            "contrasts": gp.contrasts and (None, *gp.contrasts[1:]),  # the first comes out the same
             "contrast_unit": gp.contrast_unit,
-            "belief": (belief.mean, belief.draws, belief.noises),
+            "belief": (belief.mean, belief.draws.float(), belief.noises),
             "reference": self.reference,
             "reference_seed": self._reference_seed,
             "region_seed": self._region_seed,
@@ -173,12 +180,13 @@ class Component:
             return False
         # The stored values, since rounding depends on the groups that episodes came in.
         gp.features, gp.links, gp.contrast_unit = stored, state["links"], state["contrast_unit"]
-        gp.contrasts = state["contrasts"] and Contrasts(*state["contrasts"])
+        gp.contrasts = gp.contrasts and Contrasts(gp.contrasts.gram, *state["contrasts"][1:])
         gp.variances.load_state_dict(state["variances"])
         gp.likelihood.load_state_dict(state["likelihood"])
         gp.likelihood.unit = Unit(*state["unit"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self.belief, self._grown_from = Belief(*state["belief"]), state["grown_from"]
+        self.belief = Belief(*(part.double() for part in state["belief"]))
+        self._grown_from = state["grown_from"]
         if paid:
             self._find_region(state["region_seed"])
         return True

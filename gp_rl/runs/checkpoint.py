@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 CHECKPOINT = "checkpoint.safetensors"
-VERSION = 2
+VERSION = 3
 
 
 def read_checkpoint(
@@ -33,14 +33,26 @@ def read_checkpoint(
         else:
             from gp_rl.runs.tree import unflatten
 
-            tensors = folder.policy(CHECKPOINT)
+            tensors = _tensors_in(folder)
             fields, count = unflatten(tensors, device), tensors["iterations"]
-        if (version := fields.get("version", 1)) not in (1, VERSION):
+        if (version := fields.get("version", 1)) not in range(1, VERSION + 1):
             raise UserError(
                 f"{folder.path / CHECKPOINT} has version {version!r}; this release of gp_rl reads "
                 f"versions 1 to {VERSION}"
             )
         return (_from_version_1(fields) if version == 1 else fields) | {"iterations": int(count)}
+
+
+def _tensors_in(folder: RunFolder) -> dict[str, Any]:
+    from gp_rl.runs.blocks import brought_back
+
+    while True:
+        stamp = folder.stamp(CHECKPOINT)
+        try:
+            return brought_back(folder.policy(CHECKPOINT), folder.path)
+        except ValueError:
+            if folder.stamp(CHECKPOINT) == stamp:  # or else a trainer has just dropped a block
+                raise
 
 
 def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -99,7 +99,8 @@ class RunFolder:
     def save_policy(self, state: dict[str, "Tensor"], name: str = POLICY) -> None:
         from safetensors.torch import save
 
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+        # Copies, since safetensors refuses tensors that share their memory.
+        tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in state.items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
         write_whole(self.path / name, save(tensors, metadata))
 

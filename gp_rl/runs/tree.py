@@ -12,7 +12,8 @@ from gp_rl.runs.outline import OUTLINE, plain_values
 
 
 def flatten(tree: Any) -> dict[str, Tensor]:
-    """A tensor is named by its path in the tree, and stored once however often it stands there."""
+    """A tensor is named by its path in the tree, and stored once however often it stands there.
+    None is copied."""
     tensors: dict[str, Tensor] = {}
     references: dict[int, dict[str, str]] = {}
 
@@ -24,7 +25,7 @@ def flatten(tree: Any) -> dict[str, Tensor]:
         if kind == "tensor" and tensor.ndim == 2 and tensor.stride(0) < tensor.stride(1):
             kind, tensor = "transposed", tensor.mT
         name += f"#{len(tensors)}" * (name in tensors)  # keys may hold slashes of their own
-        tensors[name] = tensor.detach().clone()
+        tensors[name] = tensor.detach()
         return {kind: name}
 
     def outline(node: Any, path: str) -> Any:

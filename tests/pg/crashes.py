@@ -18,6 +18,8 @@ from pathlib import Path
 import torch
 
 import gp_rl
+from gp_rl.pg import abridging
+from gp_rl.runs import blocks
 from gp_rl.runs.folder import RunFolder
 from tests.toys import Homing, homing_reward, small_trainer
 
@@ -99,6 +101,7 @@ def main(method, root):
     torch.set_num_threads(1)
     torch.optim.Adam([torch.zeros(1)])  # its lazy imports, once for all forks
     assert gp_rl.Trainer and gp_rl.OnlineREPS
+    blocks.SMALL_CHECKPOINT = abridging.LARGE_BATCH = 0  # as in a large run
     rng, (reader, writer), stops, same = random.Random(0), os.pipe(), 0, []
     assert attempt(method, root / "unbroken", writer)
     for run in (root / "a", root / "b"):

@@ -61,8 +61,8 @@ def test_a_stored_run_goes_on_whole_after_the_code_has_changed(change, tmp_path,
 
 def test_a_newer_checkpoint_is_refused_by_its_version(tmp_path):
     small_trainer(out=tmp_path).learn(1)
-    rewrite(tmp_path, lambda fields: fields.update(version=3))
-    with pytest.raises(UserError, match="has version 3"):
+    rewrite(tmp_path, lambda fields: fields.update(version=4))
+    with pytest.raises(UserError, match="has version 4"):
         Trainer.load(tmp_path)
 
 
