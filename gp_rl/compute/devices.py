@@ -3,6 +3,7 @@
 import os
 
 import torch
+from torch import Tensor
 
 from gp_rl.errors import UserError
 
@@ -26,3 +27,12 @@ def resolve_device(name: str, parameters: int = 0) -> torch.device:
 def gpu_fast_paths() -> bool:
     """The Triton kernel and CUDA graphs are off until `make gpu` has passed on a card."""
     return os.environ.get(SWITCH) == "1"
+
+
+def with_all_digits(values: Tensor) -> Tensor:
+    """For a product whose terms cancel: in float64 if user code has turned TF32 on.
+
+    TF32 keeps three digits. Its switch is the whole process's, so it is not ours to turn.
+    """
+    rounds = not values.is_cpu and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return values.double() if rounds else values

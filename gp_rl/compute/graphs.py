@@ -2,11 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 WARM_UP = 3  # real steps of each size before its capture; they also make Adam's state
+
+
+@dataclass
+class _Memory:
+    """What an optimizer's captures share. A dead graph's own pool is not reclaimed while the next
+    is captured, so each takes over the `latest` one's, whose blocks belong to the `stream`."""
+
+    stream: torch.cuda.Stream
+    latest: torch.cuda.CUDAGraph | None = None
+
+
+_MEMORIES = WeakKeyDictionary[torch.optim.Optimizer, _Memory]()
 
 
 def replay_steps(
@@ -16,8 +30,9 @@ def replay_steps(
     last only for it."""
     graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
     seen, losses, device = Counter[int](), [], parts[0].device
-    stream, outer = torch.cuda.Stream(device), torch.cuda.current_stream(device)
-    stream.wait_stream(outer)
+    if optimizer not in _MEMORIES:
+        _MEMORIES[optimizer] = _Memory(torch.cuda.Stream(device))
+    (stream := _MEMORIES[optimizer].stream).wait_stream(torch.cuda.current_stream(device))
     try:
         with torch.cuda.stream(stream):
             for rows in parts:
@@ -30,7 +45,7 @@ def replay_steps(
                 graph, inputs, loss = graphs[size]
                 inputs.copy_(rows)
                 graph.replay()
-                losses.append(loss.clone())
+                losses.append(loss.clone())  # before another graph uses that memory
             return torch.stack(losses)
     finally:
         stream.synchronize()
@@ -40,15 +55,16 @@ def replay_steps(
 def _capture(
     step: Callable[[Tensor], Tensor], optimizer: torch.optim.Optimizer, rows: Tensor
 ) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor]:
-    graph = torch.cuda.CUDAGraph()
+    graph, memory = torch.cuda.CUDAGraph(), _MEMORIES[optimizer]
     optimizer.zero_grad()
     # Only for now, so that a checkpoint does not ask for a GPU.
     for group in optimizer.param_groups:
         group["capturable"] = True
-    graph.capture_begin()
+    graph.capture_begin(pool=memory.latest.pool() if memory.latest else None)
     try:
         return graph, rows, step(rows)
     finally:
         graph.capture_end()
+        memory.latest = graph
         for group in optimizer.param_groups:
             group["capturable"] = False

@@ -49,7 +49,7 @@ def slopes(model: EpisodeGP, posterior: Posterior) -> Tensor:
     return torch.cat([own, model.likelihood.slopes(posterior, features, totals, steps)], 1)
 
 
-def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterior, bool]]:
+def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterior, Tensor]]:
     """Langevin dynamics on `coordinates`: BAOAB (Leimkuhler and Matthews 2013), unadjusted.
 
     Yields the posterior at each position, and whether the position is plausible at all.
@@ -69,7 +69,7 @@ def _walk(model: EpisodeGP, rng: np.random.Generator) -> Iterator[tuple[Posterio
         gradient, curvature = slopes(model, posterior)
         # Step sizes follow the curvature slowly: following it at once would bias the walk.
         memory = curvature if memory is None else memory.lerp(curvature, 0.1)
-        yield posterior, bool((gradient.square() < STRAIN**2 * memory.clamp(min=1)).all())
+        yield posterior, (gradient.square() < STRAIN**2 * memory.clamp(min=1)).all()
 
         stiffness = curvature + gradient.clamp(min=0)  # far below its mode, a variance is stiffer
         stride = STEP_SIZE / torch.maximum(memory, stiffness / 2).clamp(min=1).sqrt()
@@ -92,10 +92,10 @@ def average(model: EpisodeGP, steps: int = 400, seed: int = 0) -> Belief:
     model keeps the last values, and the next call goes on from them.
     """
     rng, likelihood = np.random.default_rng(seed), model.likelihood
-    walk, warm_up, calm = _walk(model, rng), steps // 4, 0
+    walk, warm_up, calm = _walk(model, rng), steps // 4, model.features.new_zeros(())
     for step, (_, plausible) in enumerate(islice(walk, max(LONGEST_WARM_UP, warm_up)), 1):
-        calm = calm + 1 if plausible else 0
-        if calm >= min(warm_up, CALM_STEPS) and step >= warm_up:
+        calm = (calm + 1) * plausible
+        if step >= warm_up and calm >= min(warm_up, CALM_STEPS):
             break
 
     count = max(steps - warm_up, 1)
@@ -107,6 +107,8 @@ def average(model: EpisodeGP, steps: int = 400, seed: int = 0) -> Belief:
         if step in drawn_at:
             draws.append(posterior.draw(each, rng))
             noises.append(likelihood.noise_levels()[:, None].expand(-1, each))
+    if not (means[-1].is_cpu or torch.stack(means).isfinite().all()):
+        raise torch.linalg.LinAlgError("the scores' covariance could not be factorised")
     if likelihood.free_scale:
         return _in_one_scale(
             model, torch.stack(means, 1), torch.cat(draws, 1), torch.cat(noises, 1)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.waiting import first_not_finite
 from gp_rl.errors import LARGEST, NOT_FINITE, UserError
 from gp_rl.operators.packed import Packed, pack
 
@@ -97,8 +98,8 @@ def checked_episodes(inputs: Inputs, width: int | None = None) -> list[Tensor]:
             raise UserError(f"episode {index} must be a tensor of shape (steps, {width or 'D'})")
         episodes[index] = episode if isinstance(episode, Tensor) else torch.as_tensor(episode)
         width = episode.shape[1]
-        if not episodes[index].isfinite().all():
-            raise UserError(f"episode {index} contains NaN or infinity")
+    if (place := first_not_finite(episodes)) is not None:
+        raise UserError(f"episode {place} contains NaN or infinity")
     return [episode if episode.is_floating_point() else episode.double() for episode in episodes]
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Expanding ‖x − y‖² loses about 1e-7 ‖x‖² in float32. Past this ‖x‖², work in float64.
 FLOAT32_SQUARED_NORM = 128.0
+FEW_POINTS = 4096
 LOG2_E = math.log2(math.e)
 # With r the distance times √(2ν), the Matérn kernel is (1 + a r + b r²) e⁻ʳ, and its gradient
 # in x is (y − x) (p / r + q + s r) e⁻ʳ. These are (a, b) and (p, q, s).
@@ -41,8 +42,13 @@ class Stationary:
         # At ν = ½, an error ε in a squared distance near 0 changes the value by √ε.
         return self.nu == 0.5 or float(self.points.norm(dim=-1).max()) ** 2 > FLOAT32_SQUARED_NORM
 
+    @property
+    def _is_small_on_gpu(self) -> bool:
+        """Then float64 costs less than the wait to learn whether it is needed."""
+        return not self.points.is_cpu and len(self.points) < FEW_POINTS
+
     def __call__(self, left: Tensor, right: Tensor, state: Sequence[Tensor]) -> Tensor:
-        if left.dtype != torch.float64 and self.needs_float64:
+        if left.dtype != torch.float64 and (self._is_small_on_gpu or self.needs_float64):
             left, right = left.double(), right.double()
         left_term, right_term = (-0.5 * x.square().sum(-1, keepdim=True) for x in (left, right))
         left = torch.cat([left, left_term, torch.ones_like(left_term)], -1)

@@ -16,7 +16,7 @@ from torch import Tensor
 from gp_rl.errors import UserError, whole_number
 from gp_rl.kernels.inducing import draw_candidates
 from gp_rl.kernels.outputs import coregionalised_terms
-from gp_rl.kernels.pairwise import TimesInnerProduct, embed
+from gp_rl.kernels.pairwise import Embedded, TimesInnerProduct, embed
 from gp_rl.operators.exact import EpisodeCovariance
 from gp_rl.operators.low_rank import low_rank_covariance
 from gp_rl.operators.packed import Packed, pack
@@ -82,13 +82,7 @@ def episode_covariance(
         raise UserError("an inner product needs as many columns of weights on both sides")
     inner_product = inner_product and sides[0].weights.shape[1] > 1
 
-    # One call for all groups, since `embed` centres its input and they must share the centre.
-    features, amplitude, pairwise, state = embed(kernel, torch.cat(groups))
-    parts = features.split([len(group) for group in groups])
-    sides = [
-        Packed(part, (side.weights * amplitude).to(part.dtype), side.lengths)
-        for part, side in zip(parts, sides, strict=False)
-    ]
+    (features, _, pairwise, state), parts, sides = _embedded(kernel, groups, sides)
     if rank is None and inducing_points is None:
         if inner_product:
             pairwise = TimesInnerProduct(pairwise, features.shape[1])
@@ -102,3 +96,24 @@ def episode_covariance(
     else:
         candidates = parts[-1]
     return low_rank_covariance(pairwise, state, sides, candidates, rank, inner_product)
+
+
+def dense_covariance(kernel: Kernel, *sides: tuple[Any, ...]) -> Tensor:
+    """The exact matrix, for one or two sides `(points, lengths, weights)` that are known to be
+    finite. Checking that would make the host wait for a GPU."""
+    packed = [pack(*side, trusted=True) for side in sides]  # type: ignore[misc]
+    found, _, packed = _embedded(kernel, [side.points for side in packed], packed)
+    return EpisodeCovariance.between(found.pairwise, found.state, *packed).to_dense()
+
+
+def _embedded(
+    kernel: Kernel, groups: list[Tensor], sides: list[Packed]
+) -> tuple[Embedded, Sequence[Tensor], list[Packed]]:
+    """One call for all groups, since `embed` centres its input and they must share the centre."""
+    found = embed(kernel, torch.cat(groups))
+    parts = found.points.split([len(group) for group in groups])
+    sides = [
+        Packed(part, (side.weights * found.amplitude).to(part.dtype), side.lengths)
+        for part, side in zip(parts, sides, strict=False)
+    ]
+    return found, parts, sides

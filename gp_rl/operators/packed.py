@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.waiting import first_not_finite
 from gp_rl.errors import UserError
 
 
@@ -60,8 +61,10 @@ class Packed(NamedTuple):
         ]
 
 
-def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
-    """Check the caller's arrays and give them their full shapes."""
+def pack(
+    points: Tensor, lengths: Any, weights: Tensor | None = None, trusted: bool = False
+) -> Packed:
+    """Check the caller's arrays and give them their full shapes. `trusted` ones are finite."""
     if not isinstance(points, Tensor):
         raise UserError(f"points must be a torch tensor, not {type(points).__name__}")
     if points.dim() != 2 or not points.is_floating_point() or not points.numel():
@@ -82,9 +85,8 @@ def pack(points: Tensor, lengths: Any, weights: Tensor | None = None) -> Packed:
             f"weights must have shape ({len(points)},) or ({len(points)}, P), "
             f"not {tuple(weights.shape)}"
         )
-    for name, values in (("points", points), ("weights", weights)):
-        if not torch.stack(values.detach().aminmax()).isfinite().all():  # both pass NaN on
-            raise UserError(f"{name} contain NaN or infinity")
+    if not trusted and (place := first_not_finite([points, weights])) is not None:
+        raise UserError(f"{('points', 'weights')[place]} contain NaN or infinity")
     return Packed(points, weights.reshape(len(points), -1), lengths.astype(np.int64))
 
 

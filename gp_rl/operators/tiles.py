@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from gp_rl.compute.devices import with_all_digits
 from gp_rl.kernels.pairwise import Pairwise
 from gp_rl.operators.packed import Packed
 
@@ -130,5 +131,11 @@ def tiled_sum(
     other = left if right is None else right
     columns = None if right is None else _strips(right)
     plan = _Plan(pairwise, (left.size, other.size), _strips(left), columns)
-    total = _TiledSum.apply(plan, left.points, left.weights, other.points, other.weights, *state)
+    inputs = (
+        with_all_digits(left.points),
+        left.weights,
+        with_all_digits(other.points),
+        other.weights,
+    )
+    total = _TiledSum.apply(plan, *inputs, *state)
     return total + total.mT if right is None else total

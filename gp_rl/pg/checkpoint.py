@@ -47,19 +47,23 @@ class Proposal:
     matches: Sequence[Match] = ()  # pairs of the `found`, which are then all that is asked for
     abridged: bool = False  # `episodes` and `own_rewards` are only those that the rule chose
 
+    @cached_property
+    def _rows(self) -> list[int]:
+        return self.rule.indices.tolist()
+
     @property
     def ids(self) -> list[str]:
-        chosen = [self.episodes.ids[index] for index in self.rule.indices.tolist()]
+        chosen = [self.episodes.ids[index] for index in self._rows]
         return [m.id for m in self.matches] or chosen + [one.episode.id for one in self.found]
 
     def subjects(self) -> list[Subject]:
         if self.matches:
             return [match.pair(list(self.found)) for match in self.matches]
-        chosen: list[Subject] = [self.episodes[index] for index in self.rule.indices.tolist()]
+        chosen: list[Subject] = [self.episodes[index] for index in self._rows]
         return chosen + [one.episode for one in self.found]
 
     def chosen_only(self) -> "Proposal":
-        rows = self.rule.indices.tolist()
+        rows = self._rows
         own = self.own_rewards and [self.own_rewards[row] for row in rows]
         return replace(self, episodes=rows_of(self.episodes, rows), own_rewards=own, abridged=True)
 

@@ -67,7 +67,7 @@ class Forecast(ABC):
         return torch.tensor(list(map(len, self.episodes)), device=self.episodes[0].device)
 
     def per_step(self, values: Tensor) -> Tensor:
-        return values.repeat_interleave(self.lengths, 0)
+        return values.repeat_interleave(self.lengths, 0, output_size=sum(map(len, self.episodes)))
 
     def totals(self, rewards: Tensor) -> Tensor:
         return torch.segment_reduce(rewards, "sum", lengths=self.lengths)
@@ -115,7 +115,8 @@ class Forecast(ABC):
         if self.likelihood.additive:
             # What the model takes for noise may be a bias of this policy. Half of it is kept, or
             # all if the episodes are alike.
-            kept = (1 + 3 / len(self.mean.round(decimals=3).unique())) / 4
+            distinct = 1 + self.mean.round(decimals=3).sort().values.diff().sign().sum()
+            kept = (1 + 3 / distinct) / 4
             variance = variance + widening**2 * kept * self.noise.mean(0)
         errors = draws.new_tensor(rng.standard_normal((SAMPLES, len(variance))))
         draws = draws.mean(0) + variance.sqrt() * errors

@@ -35,7 +35,6 @@ SHORT, NARROW = 128, 256  # the most steps, and numbers in a step, for level two
 class Recipe:
     """`settings` are a run's, by their names in config.json."""
 
-    origin: Tensor  # states are measured from it, so that an offset costs float32 no digits
     short = False  # whether episodes suit level two and the search
 
     def __init__(
@@ -70,6 +69,15 @@ class Recipe:
             *map(_kind, [*self.terms, self.likelihood]),
         ]
 
+    @property
+    def origin(self) -> Tensor:
+        """States are measured from it, so that an offset costs float32 no digits."""
+        return self._origin
+
+    @origin.setter
+    def origin(self, values: Tensor) -> None:
+        self._origin, self._host_origin = values, values.cpu()
+
     def settle(self, origin: Tensor, lengths: Sequence[int], time_limit: int | None) -> None:
         """On first sight of episodes. Those of unequal length may grow up to the time limit."""
         longest = max(lengths) if len(set(lengths)) == 1 else max(time_limit or 0, *lengths)
@@ -89,10 +97,12 @@ class Recipe:
             self._checker.check(f"episode {result.id}", result.told)
 
     def state(self, observation: Any) -> np.ndarray:
-        return self.encoder.one(observation) - self.origin.numpy(force=True)
+        return self.encoder.one(observation) - self._host_origin.numpy()
 
     def steps(self, episode: Episode) -> Tensor:
-        return transitions(episode, self.encoder, self.actions, self.origin)
+        return transitions(episode, self.encoder, self.actions, self._host_origin).to(
+            self.origin.device
+        )
 
     def steps_in(self, subjects: Iterable[Subject]) -> list[Tensor]:
         """`steps` of each episode, and of both in a pair."""
@@ -100,7 +110,7 @@ class Recipe:
 
     def all_steps(self, episodes: Episodes) -> list[Tensor]:
         """`steps` of each, at once. They are views of one tensor."""
-        states = self.encoder(episodes.observations) - self.origin.numpy(force=True)
+        states = self.encoder(episodes.observations) - self._host_origin.numpy()
         rows = np.arange(len(episodes.actions)) + np.arange(len(episodes)).repeat(episodes.lengths)
         parts = states[rows], self.actions.features(episodes.actions), states[rows + 1]
         steps = torch.from_numpy(np.hstack(parts, dtype=np.float32)).to(self.origin.device)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.devices import with_all_digits
 from gp_rl.gp.episode.features import MAX_INPUTS, Standardiser
 from gp_rl.gp.episode.steps import sample_steps, selector
 from gp_rl.kernels import Columns
@@ -52,14 +53,14 @@ class ScoredRegion:
         states = self.standardise(sample)[:, self.actions :]
         distances, anchors = torch.full_like(states[:, 0], torch.inf), []
         for _ in range(min(ANCHORS, (len(states) + 1) // 2)):
-            anchors.append(states[distances.argmax()])
+            anchors.append(states[distances.argmax()[None]])  # a bare index would be read back
             distances = distances.minimum((states - anchors[-1]).norm(dim=1))
-        self.anchors, self.radius = torch.stack(anchors), distances.max()
+        self.anchors, self.radius = torch.cat(anchors), distances.max()
 
     def distance(self, steps: Tensor) -> Tensor:
         """(S,): the distance outside, in standard deviations of the scored steps."""
         values = self.standardise(steps[:, self.boxed])
         outside = torch.maximum(values - self.high, self.low - values).amax(1)
-        parts = values[:, self.actions :].split(CHUNK)
-        nearest = torch.cat([torch.cdist(part, self.anchors).amin(1) for part in parts])
+        parts = with_all_digits(values[:, self.actions :]).split(CHUNK)
+        nearest = torch.cat([torch.cdist(part, self.anchors.to(part)).amin(1) for part in parts])
         return torch.maximum(outside, nearest - self.radius).clamp(min=0).double()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
+from gp_rl.compute.waiting import first_not_finite
 from gp_rl.errors import UserError, blame
 from gp_rl.gp.episode.steps import Steps, in_groups
 from gp_rl.gp.episode.terms.base import Online, Reference, Term
@@ -45,7 +46,9 @@ class Design:
         units = unit(spread.where(spread > ROUNDING * level, level), level)
         self.centre = rows.mean(0)
         self.centre[-1], units[-1] = 0, 1 / LEVEL
-        self.scales = (1 / units).repeat_interleave(torch.tensor(self.sizes, device=units.device))
+        self.scales = (1 / units).repeat_interleave(
+            torch.tensor(self.sizes, device=units.device), output_size=rows.shape[1]
+        )
         self.of_reference = rows.sub_(self.centre).mul_(self.scales)
 
         # `groups` has each feature's group, and `owners` (G, 2) each group's term and variable.
@@ -70,6 +73,7 @@ class Design:
                 with blame(f"the term {term.name!r} failed"):
                     block, size = term.features(steps), self.sizes[index] if self.sizes else None
                     blocks.append(_checked(term, "features", block, len(group), size))
+            _check_finite(self.terms, "features", blocks)
             blocks.append(blocks[0].new_ones(len(group), 1))
             self.sizes = [block.shape[1] for block in blocks]
             rows = blocks[0].new_empty(len(episodes), sum(self.sizes)) if rows is None else rows
@@ -132,12 +136,14 @@ class Design:
                     credits[index] = term.share_out(steps, functions[together.index(index)], own)
                 elif (credit := term.credit(steps, own)) is not None:
                     credits[index] = _checked(term, "credit", credit, len(steps.points), count)
+        _check_finite([self.terms[index] for index in credits], "credit", [*credits.values()])
         return credits
 
     def shares(self, features: Tensor, weights: Tensor) -> dict[str, float]:
         """Each term's share in the variance of `features @ weights`; all 0 if that is flat."""
-        parts = (features * weights[: features.shape[1]]).split(self.sizes, 1)[:-1]
-        variances = torch.stack([part.sum(1).var(correction=0) for part in parts])
+        own = weights[: features.shape[1]].split(self.sizes)
+        blocks = zip(features.split(self.sizes, 1)[:-1], own, strict=False)
+        variances = torch.stack([(block @ w).var(correction=0) for block, w in blocks])
         shares = (variances / variances.sum()).nan_to_num().tolist()
         return {term.name: share for term, share in zip(self.terms, shares, strict=True)}
 
@@ -166,6 +172,9 @@ def _checked(term: Term, what: str, values: Any, rows: int, columns: int | None)
     if values.shape != (rows, columns or max(values.shape[-1:], default=0) or 1):
         wanted = f"({rows}, {columns or 'm'})"
         raise UserError(f"the term {term.name!r} gives {what} {tuple(values.shape)}, not {wanted}")
-    if not values.isfinite().all():
-        raise UserError(f"the term {term.name!r} gives {what} with NaN or infinity")
     return values
+
+
+def _check_finite(terms: Sequence[Term], what: str, values: Sequence[Tensor]) -> None:
+    if (place := first_not_finite(values)) is not None:
+        raise UserError(f"the term {terms[place].name!r} gives {what} with NaN or infinity")

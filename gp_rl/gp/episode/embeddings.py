@@ -121,7 +121,9 @@ class Trace(Module):
             )
         else:
             counts = orders.new_tensor(lengths)
-            sums = torch.segment_reduce(points[..., None] * waves[:, None], "sum", lengths=counts)
+            sums = torch.segment_reduce(
+                points[..., None] * waves[:, None], "sum", lengths=counts, unsafe=True
+            )
         return (sums * self._factors()).flatten(1)
 
     def _factors(self) -> Tensor:

@@ -9,11 +9,13 @@ import torch
 from gpytorch.kernels import Kernel, RBFKernel
 from torch import Tensor
 
+from gp_rl.compute.devices import with_all_digits
 from gp_rl.compute.moments import unit
+from gp_rl.compute.waiting import cholesky, joined
 from gp_rl.gp.episode import compiled_features
 from gp_rl.kernels.frozen import ArrayMap, FrozenKernel
 from gp_rl.kernels.inducing import choose_pivots, draw_candidates, whiten
-from gp_rl.operators import episode_covariance
+from gp_rl.operators.covariance import dense_covariance
 
 CHUNK_VALUES = 2**19  # features made at a time, so that they stay in the cache
 GPU_CHUNK_VALUES = 2**25
@@ -114,7 +116,8 @@ class InputFeatures:
             for row, out in zip(rows.contiguous().numpy(), values.numpy(), strict=True):
                 compiled_features.dot(inputs.numpy(), row, self.curved, np.float32(WARP), out)
             return values.mT.double()
-        return torch.cat([rows @ chunk for chunk in self._chunks(inputs)], 1).mT.double()
+        chunks = map(with_all_digits, self._chunks(inputs))
+        return torch.cat([rows.to(chunk) @ chunk for chunk in chunks], 1).mT.double()
 
 
 class KernelFeatures:
@@ -125,8 +128,10 @@ class KernelFeatures:
 
     def __init__(self, kernel: Kernel, reference: Tensor, rank: int, seed: int) -> None:
         self.kernel = kernel
-        self._kept: tuple[list[Tensor], Tensor] | None = None
-        candidates = reference[draw_candidates(torch.ones_like(reference[:, 0]), rank, seed)]
+        self._kept: tuple[Tensor, Tensor] | None = None
+        candidates = reference[
+            draw_candidates(torch.ones_like(reference[:, 0], device="cpu"), rank, seed)
+        ]
         with torch.no_grad():
             pivots = choose_pivots(self._gram(candidates), rank, torch.float32)
         self.inducing = candidates[pivots if len(pivots) else [0]]
@@ -135,15 +140,17 @@ class KernelFeatures:
         return len(self.inducing)
 
     def _gram(self, points: Tensor) -> Tensor:
-        return episode_covariance(self.kernel, points.double(), [1] * len(points)).to_dense()
+        return dense_covariance(self.kernel, (points.double(), [1] * len(points)))
 
     def _root(self) -> Tensor:
         """Kept while the kernel stays as it is: for one episode, it is most of the work."""
         if torch.is_grad_enabled():
             return self._factorise()
-        state = [self.inducing, *self.kernel.parameters(), *self.kernel.buffers()]
-        if not (self._kept and all(map(torch.equal, state, self._kept[0]))):
-            self._kept = [value.clone() for value in state], self._factorise()
+        if not self.inducing.is_cpu:  # where looking for a change would cost more
+            return self._factorise()
+        state = joined([self.inducing, *self.kernel.parameters(), *self.kernel.buffers()])
+        if not (self._kept and state.equal(self._kept[0])):
+            self._kept = state, self._factorise()
         return self._kept[1]
 
     def _factorise(self) -> Tensor:
@@ -151,14 +158,14 @@ class KernelFeatures:
         level = unit(gram.diagonal().mean(), gram.new_zeros(()))
         # The jitter lets the kernel's parameters move while the inducing points stay.
         jitter = (1e-6 * level).expand(len(gram)).diag()
-        return torch.linalg.cholesky(gram + jitter) * level.sqrt()
+        return cholesky(gram + jitter) * level.sqrt()
 
     def at(self, inputs: Tensor) -> Tensor:
         return self.sums(inputs, [1] * len(inputs))
 
     def sums(self, inputs: Tensor, lengths: list[int], weights: Tensor | None = None) -> Tensor:
         other = (self.inducing, [1] * len(self))
-        cross = episode_covariance(self.kernel, inputs, lengths, weights, other=other).to_dense()
+        cross = dense_covariance(self.kernel, (inputs, lengths, weights), other)
         return whiten(cross, self._root())
 
     def on_points(self, weights: Tensor) -> Tensor:
@@ -167,8 +174,7 @@ class KernelFeatures:
 
     def dot(self, inputs: Tensor, weights: Tensor) -> Tensor:
         other = (self.inducing, [len(self)], self.on_points(weights))
-        cross = episode_covariance(self.kernel, inputs, [1] * len(inputs), other=other)
-        return cross.to_dense().double()
+        return dense_covariance(self.kernel, (inputs, [1] * len(inputs)), other).double()
 
 
 class Features:

@@ -65,9 +65,10 @@ class EpisodeKernel(Kernel):
         points = self.standardise(torch.cat(list(episodes))).double()
         lengths = list(map(len, episodes))
         counts = points.new_tensor(lengths, dtype=torch.long)
-        firsts = (counts.cumsum(0) - counts).repeat_interleave(counts)
+        spans = torch.stack([counts.cumsum(0) - counts, counts])
+        firsts, totals = spans.repeat_interleave(counts, 1, output_size=len(points))
         times = torch.arange(len(points), device=points.device).double() - firsts
-        return points, (times + 0.5) / counts.repeat_interleave(counts), lengths
+        return points, (times + 0.5) / totals, lengths
 
     @staticmethod
     def pack(episodes: Sequence[Tensor], steps: int | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
+from gp_rl.compute.waiting import joined
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.embeddings import EMBEDDINGS
@@ -192,14 +193,13 @@ class EpisodeGP(gpytorch.models.GP):
 
     def _take_features(self, features: Tensor) -> None:
         self.features = features
-        self._kernel_state = {k: value.clone() for k, value in self.kernel.state_dict().items()}
+        self._kernel_state = joined([*self.kernel.state_dict().values()])
         self._gather_contrasts(0)
 
     @torch.no_grad()
     def _follow_kernel(self) -> None:
         """Compute the stored features again if the kernel has changed."""
-        state = self.kernel.state_dict()
-        if not all(value.equal(state[name]) for name, value in self._kernel_state.items()):
+        if not joined([*self.kernel.state_dict().values()]).equal(self._kernel_state):
             self._take_features(self.design(self.episodes) if self.episodes else self.features)
 
     def _gather_contrasts(self, start: int) -> None:
@@ -213,9 +213,10 @@ class EpisodeGP(gpytorch.models.GP):
         self, indices: Sequence[int], total: Contrasts | None = None, most: int | None = None
     ) -> Contrasts | None:
         """`total` plus some episodes' contrasts, from at most `most` steps of each."""
+        wild: list[bool] = []  # read once, and only if there are contrasts
         for index in indices:
             rewards = self.rewards[index]
-            if len(rewards) > 1 and not self.likelihood.wild[index]:
+            if len(rewards) > 1 and not (wild := wild or self.likelihood.wild.tolist())[index]:
                 rows = slice(None, None, -(-len(rewards) // (most or len(rewards))))
                 features = self.design.of_steps(self.episodes[index][rows])
                 standard = (rewards[rows] - rewards[0]) / self.contrast_unit

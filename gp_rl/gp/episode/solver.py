@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from gp_rl.compute.waiting import cholesky
+
 JITTER = 1e-11  # relative to the diagonal
 
 
@@ -34,7 +36,14 @@ class Contrasts(NamedTuple):
 
 
 def _cholesky(matrix: Tensor, diagonal: Tensor | float) -> Tensor:
-    return torch.linalg.cholesky(matrix + torch.diag(diagonal + JITTER * matrix.diagonal()))
+    return cholesky(matrix + torch.diag(diagonal + JITTER * matrix.diagonal()))
+
+
+def _inverse_diagonal(factor: Tensor) -> Tensor:
+    if factor.is_cpu:  # quicker, but it waits for a GPU
+        return torch.cholesky_inverse(factor).diagonal()
+    identity = torch.ones_like(factor[0]).diag()
+    return solve_triangular(factor, identity, upper=False).square().sum(0)
 
 
 class Prior:
@@ -123,8 +132,7 @@ class Posterior:
         noisy = self.noise * inverse.square().sum(0)
         step_gradient = step_curvature = self.noise.new_zeros(())
         if (contrasts := prior.contrasts) is not None:
-            left = torch.cholesky_inverse(prior.factor).diagonal()
-            determined[: prior.size] += 1 - left
+            determined[: prior.size] += 1 - _inverse_diagonal(prior.factor)
             mean = self.mean[: prior.size]
             misfit = contrasts.squares + mean @ (contrasts.gram @ mean - 2 * contrasts.cross)
             step_curvature = contrasts.freedom - determined.sum() + (1 - noisy).sum()

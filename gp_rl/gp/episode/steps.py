@@ -33,7 +33,8 @@ class Steps:
         self, episodes: Sequence[Tensor], columns: Columns, origin: Tensor | float
     ) -> None:
         self.episodes, self.columns, self.origin = episodes, columns, origin
-        self.lengths = torch.tensor(list(map(len, episodes)), device=episodes[0].device)
+        self.counts = list(map(len, episodes))  # `lengths`, which a GPU need not be asked for
+        self.lengths = torch.tensor(self.counts, device=episodes[0].device)
         self.shared: dict[Any, Tensor] = {}  # what one term has computed, and another needs too
 
     @cached_property
@@ -63,11 +64,13 @@ class Steps:
 
     def per_step(self, values: Tensor) -> Tensor:
         """(N, ...) to (S, ...)."""
-        return values.repeat_interleave(self.lengths, 0)
+        return values.repeat_interleave(self.lengths, 0, output_size=sum(self.counts))
 
     def add_up(self, values: Tensor) -> Tensor:
         """(S, ...) to each episode's sum (N, ...)."""
-        return torch.segment_reduce(values, "sum", lengths=self.lengths)
+        # Its own check, which waits for a GPU, is left to name a wrong size.
+        fits = len(values) == sum(self.counts)
+        return torch.segment_reduce(values, "sum", lengths=self.lengths, unsafe=fits)
 
     def increments(self, values: Tensor, starts: Tensor) -> Tensor:
         """Each step's change in `values` (S, k), which are `starts` before an episode begins."""

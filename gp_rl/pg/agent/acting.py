@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gp_rl.compute.waiting import as_arrays
 from gp_rl.envs.masks import checked_masks
 from gp_rl.envs.spaces import ContinuousActions
 from gp_rl.episodes import Observations
@@ -54,7 +55,7 @@ class Actor:
 
 def _on_arrays(policy: Policy) -> Callable[[np.ndarray], np.ndarray]:
     if plain := plain_network(policy.network):
-        layers = [parameter.numpy(force=True) for parameter in plain.parameters]
+        layers = as_arrays(plain.parameters)
         return lambda states: layer_values(layers, plain.tanh, states.T)[-1].T
 
     def by_torch(states: np.ndarray) -> np.ndarray:

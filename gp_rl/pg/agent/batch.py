@@ -83,8 +83,8 @@ def make_batch(episodes: Episodes, policy: Policy) -> Batch:
     is_final = np.zeros(len(states), dtype=bool)
     is_final[(episodes.lengths + 1).cumsum() - 1] = True
     return Batch(
-        states=states[tensor(~is_final)],
-        final_states=states[tensor(is_final)],
+        states=states[tensor(np.flatnonzero(~is_final))],
+        final_states=states[tensor(np.flatnonzero(is_final))],
         actions=tensor(policy.actions.features(episodes.actions)).float(),
         samples=tensor(episodes.samples),
         lengths=tensor(episodes.lengths),

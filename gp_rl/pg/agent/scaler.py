@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gp_rl.compute.waiting import as_arrays
 from gp_rl.nets.convolutions import as_images
 from gp_rl.pg.agent.images import Image
 
@@ -40,7 +41,7 @@ class Scaler(nn.Module):
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
         """`forward` as it is now, for NumPy."""
-        mean, variance = (moment.numpy(force=True) for moment in self._moments())
+        mean, variance = as_arrays(self._moments())
         spread = np.sqrt(np.where(variance > 0, variance, 1.0))
 
         def scale(rows: np.ndarray) -> np.ndarray:

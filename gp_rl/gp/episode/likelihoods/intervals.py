@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gp_rl.compute.waiting import cholesky
+
 FAR = 30.0  # deviations
 LEAST_PRECISION = 1e-3  # of the cavity's
 LEAST_SHARE = 0.4
@@ -63,7 +65,7 @@ def cavities(gram: Tensor, precisions: Tensor, pulls: Tensor, rows: slice) -> tu
     """
     roots = precisions.sqrt()
     scaled = roots[:, None] * gram
-    factor = torch.linalg.cholesky(scaled * roots + torch.ones_like(roots).diag())
+    factor = cholesky(scaled * roots + torch.ones_like(roots).diag())
     explained = torch.linalg.solve_triangular(factor, scaled, upper=False)
     own, prior = explained[:, rows], gram.diagonal()[rows]
     variance = (prior - own.square().sum(0)).maximum(1e-12 * prior + 1e-30)

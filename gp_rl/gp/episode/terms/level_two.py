@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.waiting import cholesky
 from gp_rl.gp.episode.embeddings import add_parameter
 from gp_rl.gp.episode.features import LIMIT
 from gp_rl.gp.episode.level_two import EpisodeKernel
@@ -84,9 +85,7 @@ class LevelTwo(Term):
             centre, size = kernel.scaling(embeddings)
             embeddings = (embeddings - centre) / size
             noise = (NOISE * kernel.log_noise.exp() + NOISE_FLOOR).expand(len(episodes))
-            root = torch.linalg.cholesky(
-                observed(kernel.between(embeddings, embeddings) + 1 + noise.diag())
-            )
+            root = cholesky(observed(kernel.between(embeddings, embeddings) + 1 + noise.diag()))
             misfit = whiten(targets[None], root).square().sum() / 2
             return misfit + root.diagonal().log().sum() - log_prior(kernel)
 
@@ -121,7 +120,7 @@ class LevelTwo(Term):
         self.linear, self.curved, self.length = kernel.weights
         self.anchors = (embeddings - self.centre) / self.size / self.length
         gram = self._near(self.anchors)
-        self.root = torch.linalg.cholesky(gram + JITTER * gram.diagonal().diag())
+        self.root = cholesky(gram + JITTER * gram.diagonal().diag())
         rng = np.random.default_rng(reference.seed)
         self.directions = gram.new_tensor(rng.standard_normal((len(self.centre), WAVES // 2)))
         self.known = whiten(self._waves(self.anchors).mT, self.root).mT
@@ -152,7 +151,7 @@ class LevelTwo(Term):
         """A step earns the change in the term when it takes the place of the batch's mean step."""
         points, phases, _ = self.kernel.inputs(steps.episodes)
         own, times = self.kernel.embedding(points, phases, [1] * len(points)), steps.times
-        usual = own.new_zeros(int(steps.lengths.max()), own.shape[1]).index_add_(0, times, own)
+        usual = own.new_zeros(max(steps.counts), own.shape[1]).index_add_(0, times, own)
         usual /= len(steps.lengths)
         so_far, ends = own.cumsum(0), steps.firsts + steps.lengths - 1
         to_come = (usual.sum(0) - usual.cumsum(0))[times]

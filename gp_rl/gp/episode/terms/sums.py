@@ -44,7 +44,7 @@ class StepTerm(Term):
     def features(self, steps: Steps) -> Tensor:
         if self.basis not in steps.shared:
             inputs = self.basis.inputs(steps.points)
-            steps.shared[self.basis] = self.basis.sums(inputs, steps.lengths.tolist())
+            steps.shared[self.basis] = self.basis.sums(inputs, steps.counts)
         return steps.shared[self.basis]
 
     def groups(self, count: int) -> tuple[Tensor, list[Hashable]]:
