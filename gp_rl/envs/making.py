@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from gp_rl.envs import TASK_IDS
 from gp_rl.envs.designs import DESIGNS
 from gp_rl.envs.mujoco_tasks import TASKS
+from gp_rl.envs.processes import ProcessEnvs
 from gp_rl.envs.simulators import SeparateEnvs, Simulator, VectorEnvs
 from gp_rl.errors import UserError, blame
 from gp_rl.settings import nearest
@@ -38,8 +39,9 @@ def _split(source: str) -> tuple[str, dict[str, Any]]:
     return name, json.loads(brace + rest) if brace else {}
 
 
-def make_simulator(source: EnvSource, width: int) -> Simulator:
-    """A simulator for up to `width` episodes at a time."""
+def make_simulator(source: EnvSource, width: int, processes: int = 1) -> Simulator:
+    """A simulator for up to `width` episodes at a time. Batched MuJoCo has threads instead of
+    `processes`."""
     # A factory may have changed anything, so only an untouched id takes the batched path.
     spec = gym.registry.get(source) if isinstance(source, str) else None
     if spec and spec.entry_point in TASKS and not (spec.kwargs or spec.additional_wrappers):
@@ -49,7 +51,11 @@ def make_simulator(source: EnvSource, width: int) -> Simulator:
 
     env = make_env(source)
     if isinstance(env, VectorEnv):
+        if processes > 1:
+            raise UserError("env_processes is for an Env; a VectorEnv shares out its own work")
         return VectorEnvs(env)
+    if processes > 1:
+        return ProcessEnvs(env, partial(make_env, source), width, processes)
     return SeparateEnvs(env, partial(make_env, source), width)
 
 

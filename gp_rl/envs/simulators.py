@@ -84,7 +84,7 @@ def _stack(space: gym.Space, observations: Sequence[Any]) -> Observations:
     return np.array(observations)
 
 
-def _time_limit(env: gym.Env | VectorEnv) -> int | None:
+def time_limit_of(env: gym.Env | VectorEnv) -> int | None:
     return getattr(env.spec, "max_episode_steps", None)
 
 
@@ -94,7 +94,7 @@ class SeparateEnvs:
     def __init__(self, first: gym.Env, make: Callable[[], Any], width: int) -> None:
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.env, self.envs, self.make, self.max_width = first, [first], make, width
-        self.time_limit = _time_limit(first)
+        self.time_limit = time_limit_of(first)
         self._infos: dict[int, Any] = {}  # the latest of each slot
         self._asks = first.has_wrapper_attr(METHOD)
 
@@ -144,7 +144,7 @@ class VectorEnvs:
     """The user's VectorEnv. Slots whose episode has ended run on, and are ignored."""
 
     def __init__(self, envs: VectorEnv) -> None:
-        self.env, self.time_limit = envs, _time_limit(envs)
+        self.env, self.time_limit = envs, time_limit_of(envs)
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
         self.width = envs.num_envs

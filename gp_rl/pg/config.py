@@ -74,6 +74,7 @@ class Plan(Checked):
     )
     planned_iterations: int | None = setting(None, OPTIONAL, "iterations to run")
     horizon: int | None = setting(None, OPTIONAL, "cut episodes short after this many steps")
+    env_processes: int = setting(1, COUNT, "processes that share a slow environment's episodes")
     seed: int = setting(0, WHOLE, "fixes the whole run on a CPU")
     device: str = setting("auto", NAME, "cpu, cuda, cuda:N, or auto: CUDA for a large policy")
     tensorboard: bool = setting(False, SWITCH, "also log to RUN/tensorboard")
