@@ -23,6 +23,7 @@ from gp_rl.pg.methods.base import Context, Estimator
 from gp_rl.pg.methods.sandbox import Sandbox
 from gp_rl.pg.rounds import PLANNED, STAGE, Stage, in_rounds
 from gp_rl.rewards.combining import Combiner
+from gp_rl.rewards.import_guard import check_working_directory
 from gp_rl.rewards.labels import entry_of
 from gp_rl.runs.user_code import UserCode
 from gp_rl.seeds import Stream, derive_seeds
@@ -60,7 +61,10 @@ class Setup:
             raise UserError("the environment's own reward has no components to combine")
         self._check_verdicts_and_limits()
 
-        self.slot = EnvSlot(env, partial(make_simulator, width=plan.episodes))
+        if plan.env_processes > 1:
+            check_working_directory()
+        make = partial(make_simulator, width=plan.episodes, processes=plan.env_processes)
+        self.slot = EnvSlot(env, make)
         if not isinstance(env, StoredEnv):
             self.slot.check(own_reward=not self.has_scorer)
         self.sandbox = Sandbox(lambda: self.slot.env, self.plan)
