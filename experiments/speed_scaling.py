@@ -1,4 +1,4 @@
-"""Time and peak memory at ten times the episodes, the length and the paid history. Needs Linux."""
+"""Time and peak memory at ten times the episodes and the length. Needs Linux."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +14,6 @@ from speed_covariance import RANK, walks
 from timing import duration, print_table, seconds_of
 
 import gp_rl
-from gp_rl.reward_model.component import Component
 
 Cost = tuple[float, float]  # seconds, and peak megabytes above those at the start
 
@@ -66,37 +65,12 @@ def kq_training(device: str, episodes: int, steps: int) -> Cost:
     return training(device, episodes, steps, method="kq-reward")
 
 
-@torch.no_grad()
-def history(device: str, paid: int, steps: int, by_step: bool = False) -> Cost:
-    """The time of one more payment, and the memory of making the model and of that."""
-    torch.manual_seed(0)
-    columns, seconds = gp_rl.Columns(range(17), range(17, 23), range(23, 40)), []
-
-    def work(count: int) -> None:
-        episodes = list(torch.randn(count + 1, steps, len(columns)).to(device))
-        rewards = [(e[:, 30].sin() - e[:, 20] ** 2).double().cpu().numpy() for e in episodes]
-        rewards, batch = rewards if by_step else [r.sum() for r in rewards], episodes[:64]
-        model = Component(gp_rl.EpisodeGP(batch, columns), batch, 1e-3, 0)
-        model.learn(episodes[:-1], rewards[:-1], batch, 0)
-        seconds.append(seconds_of(lambda: model.learn(episodes[-1:], rewards[-1:], batch, 1)))
-
-    work(20)
-    peak = cost_of(lambda: work(paid), device)[1]
-    return seconds[-1], peak
-
-
-def step_history(device: str, paid: int, steps: int) -> Cost:
-    return history(device, paid, steps, True)
-
-
 TENFOLD = [(64, 1000), (640, 1000), (64, 10_000)]
 CASES: dict[str, tuple[Callable[..., Cost], list[tuple[int, int]]]] = {
     "exact covariance and backward": (exact_covariance, TENFOLD[:1]),
     f"rank {RANK} and backward": (covariance, TENFOLD),
     "two `posterior` iterations": (training, TENFOLD),
     "two `kq-reward` iterations": (kq_training, TENFOLD),
-    "a payment, after so many scores": (history, [(100, 1000), (1000, 1000)]),
-    "the same, with rewards for each step": (step_history, [(100, 1000), (1000, 1000)]),
 }
 
 

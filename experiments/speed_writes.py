@@ -17,7 +17,6 @@ import gp_rl
 
 CASES: dict[str, dict[str, Any]] = {
     "`posterior`, 100 scores for 120 iterations": {"feedback": "episode", "budget": 100},
-    "the same, with rewards for each step": {"budget": 100},
     "`kq-reward`": {"method": "kq-reward"},
 }
 
@@ -36,9 +35,9 @@ def writes(iterations: int, settings: dict[str, Any]) -> np.ndarray:
 
 def rows(iterations: int) -> Iterator[list[str]]:
     for name, settings in CASES.items():
-        sizes = writes(3 if "method" in settings else iterations, settings)
+        sizes = writes(2 if "method" in settings else iterations, settings)
         yield [name, *(f"{f(sizes):.1f} MB" for f in (np.mean, np.median, np.max))]
 
 
 if __name__ == "__main__":
-    print_table(["method", "mean", "median", "most"], rows(int([*sys.argv, 40][1])))
+    print_table(["method", "mean", "median", "most"], rows(int([*sys.argv, 120][1])))

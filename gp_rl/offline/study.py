@@ -16,6 +16,7 @@ from torch import Tensor
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.episodes import COMPARISON, Pair, Subject, episodes_in
 from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.episode.inducing import MANY
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
@@ -209,7 +210,12 @@ class OfflineStudy:
         among = [
             free[place] for place in safe_enough(model.failures.chances(self._steps)[free], count)
         ]
-        picks = pick(forecast, forecast.root, count, "variance", self.seed, among=among)
+        picks = pick(forecast, forecast.root, min(count, MANY), "variance", self.seed, among=among)
+        # Each pick costs a pass over all episodes, and so many leave no variance in the draws.
+        others = np.random.default_rng([self.seed, len(asked)]).permutation(
+            np.setdiff1d(among, picks)
+        )
+        picks += others[: count - len(picks)].tolist()
         return [self.episodes[index] for index in sorted(picks)]
 
     @torch.no_grad()

@@ -57,3 +57,10 @@ def test_failures_are_learnt_from_the_latest_outcomes(monkeypatch):
     for place, name in enumerate(names):
         study.ledger.fail(name, "no mesh") if place % 2 else study.tell(name, float(place))
     assert list(study.reward_model.failures.worked) == names[3:]
+
+
+def test_a_large_round_of_a_study_is_filled_up_at_random(monkeypatch):
+    first = {episode.id for episode in gp_rl.OfflineStudy(logged(), budget=20).ask(5)}
+    monkeypatch.setattr("gp_rl.offline.study.MANY", 5)
+    asked = {episode.id for episode in gp_rl.OfflineStudy(logged(), budget=20).ask(20)}
+    assert len(asked) == 20 and first < asked
