@@ -16,10 +16,12 @@ from torch import Tensor
 from gp_rl.envs.stored_spaces import Spaces
 from gp_rl.episodes import COMPARISON, Pair, Subject, episodes_in
 from gp_rl.errors import UserError, whole_number
+from gp_rl.gp.episode.inducing import MANY
 from gp_rl.gp.episode.steps import in_groups
 from gp_rl.kernels import KernelFactory
 from gp_rl.nets.layers import seeded
 from gp_rl.pg.config import Plan, Surrogate
+from gp_rl.reward_model.capacity import check_count
 from gp_rl.reward_model.choice import pick, pick_pairs, safe_enough
 from gp_rl.reward_model.forecast import INTERVAL, Forecast
 from gp_rl.reward_model.inputs import as_episode, checked_states, space_of
@@ -117,6 +119,8 @@ class OfflineStudy:
             recipe = Recipe(
                 found, UserCode(code), asdict(Surrogate()) | asdict(self._plan), torch.device("cpu")
             )
+        most = self.budget if feedback == COMPARISON else min(self.budget, len(self.episodes))
+        check_count(most, recipe.plain_scores)
         states = checked_states(first, recipe.encoder, recipe.actions)
         recipe.settle(
             torch.from_numpy(states.mean(0)),
@@ -206,7 +210,12 @@ class OfflineStudy:
         among = [
             free[place] for place in safe_enough(model.failures.chances(self._steps)[free], count)
         ]
-        picks = pick(forecast, forecast.root, count, "variance", self.seed, among=among)
+        picks = pick(forecast, forecast.root, min(count, MANY), "variance", self.seed, among=among)
+        # Each pick costs a pass over all episodes, and so many leave no variance in the draws.
+        others = np.random.default_rng([self.seed, len(asked)]).permutation(
+            np.setdiff1d(among, picks)
+        )
+        picks += others[: count - len(picks)].tolist()
         return [self.episodes[index] for index in sorted(picks)]
 
     @torch.no_grad()

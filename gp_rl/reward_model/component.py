@@ -1,6 +1,7 @@
 """The GP of one component of the reward, or of a plain one, kept up to date as scores come in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from gp_rl.gp.averaging import Belief, average
+from gp_rl.gp.episode.inducing import MANY
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.model import EpisodeGP
 from gp_rl.gp.episode.solver import Contrasts
@@ -22,10 +24,17 @@ REBASE_GROWTH = 1.2  # of the paid episodes or steps, so that rebasing costs lin
 WALK_STEPS = range(16, 81)  # a model with many observations takes fewer; it needs fewer too
 WALK_WORK = 1.2e9  # multiplications
 FIRST_WALK_FACTOR = 2
+SHORT_WALK = 6  # among `MANY` scores, a few more hardly move the variances
 KERNEL_UPDATES, KERNEL_FIT_STEPS, KERNEL_FIT_CONTRASTS = 2, 16_000, 1024
 TERM_UPDATES, LEAP = 15, 1.3  # three times as many after the scores have grown by this factor
 HYPERPARAMETER_RATE = 0.1
 UNEXPLAINED = 0.25  # of the scores' spread
+
+
+def _averaged(gp: EpisodeGP, steps: int, seed: int) -> Belief:
+    """Random draws need only float32's digits, and are most of what a checkpoint writes."""
+    belief = average(gp, steps, seed)
+    return replace(belief, draws=belief.draws.float().double())
 
 
 class Component:
@@ -34,7 +43,7 @@ class Component:
     def __init__(
         self, gp: EpisodeGP, reference: Sequence[Tensor], network_rate: float, seed: int
     ) -> None:
-        self.gp, self.belief = gp, average(gp, WALK_STEPS[0], seed)
+        self.gp, self.belief = gp, _averaged(gp, WALK_STEPS[0], seed)
         self.region: ScoredRegion | None = None
         self.reference, self._reference_seed, self._region_seed = list(reference), seed, seed
         self._rebased_after = 0  # observed episodes
@@ -66,7 +75,7 @@ class Component:
         if paid:
             gp.observe(paid, rewards)
         size = np.array([len(gp.episodes), sum(map(len, gp.episodes))])
-        if refit or (size >= REBASE_GROWTH * self._grown_from).any():
+        if grown := refit or (size >= REBASE_GROWTH * self._grown_from).any():
             if not first:
                 with optional_fit(lambda: gp.log_evidence([0], 2), gp.kernel, self._optimizer):
                     self._fit_kernel(np.random.default_rng(seed))
@@ -80,7 +89,9 @@ class Component:
         by_step = any(len(reward) > 1 for reward in gp.rewards)
         work = len(gp.features) * gp.features.numel() + by_step * gp.design.sizes[0] ** 3
         steps = int(np.clip(WALK_WORK / work, WALK_STEPS[0], WALK_STEPS[-1]))
-        self.belief = average(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
+        if size[0] > MANY and not grown:
+            steps = SHORT_WALK
+        self.belief = _averaged(gp, steps * (FIRST_WALK_FACTOR if first else 1), seed)
         self._find_region(seed)
 
     def _rebase(self, reference: Sequence[Tensor], seed: int) -> None:
@@ -140,9 +151,9 @@ class Component:
             "unit": gp.likelihood.unit,
             "features": gp.features,
             "links": gp.links,
-            "contrasts": gp.contrasts,
+            "contrasts": gp.contrasts and (None, *gp.contrasts[1:]),  # the first comes out the same
             "contrast_unit": gp.contrast_unit,
-            "belief": (belief.mean, belief.draws, belief.noises),
+            "belief": (belief.mean, belief.draws.float(), belief.noises),
             "reference": self.reference,
             "reference_seed": self._reference_seed,
             "region_seed": self._region_seed,
@@ -162,16 +173,20 @@ class Component:
         if paid[count:]:
             gp.observe(paid[count:], rewards[count:])
         stored = state["features"]
-        if gp.features.shape != stored.shape or not gp.features.allclose(stored, 1e-3, 1e-3):
+        pairs = zip(gp.features.split(MANY), stored.split(MANY), strict=False)  # to spare memory
+        if gp.features.shape != stored.shape or not all(
+            a.allclose(b, 1e-3, 1e-3) for a, b in pairs
+        ):
             return False
         # The stored values, since rounding depends on the groups that episodes came in.
         gp.features, gp.links, gp.contrast_unit = stored, state["links"], state["contrast_unit"]
-        gp.contrasts = state["contrasts"] and Contrasts(*state["contrasts"])
+        gp.contrasts = gp.contrasts and Contrasts(gp.contrasts.gram, *state["contrasts"][1:])
         gp.variances.load_state_dict(state["variances"])
         gp.likelihood.load_state_dict(state["likelihood"])
         gp.likelihood.unit = Unit(*state["unit"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self.belief, self._grown_from = Belief(*state["belief"]), state["grown_from"]
+        self.belief = Belief(*(part.double() for part in state["belief"]))
+        self._grown_from = state["grown_from"]
         if paid:
             self._find_region(state["region_seed"])
         return True

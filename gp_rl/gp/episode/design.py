@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
+from gp_rl.compute.waiting import first_not_finite
 from gp_rl.errors import UserError, blame
 from gp_rl.gp.episode.steps import Steps, in_groups
 from gp_rl.gp.episode.terms.base import Online, Reference, Term
@@ -45,8 +46,10 @@ class Design:
         units = unit(spread.where(spread > ROUNDING * level, level), level)
         self.centre = rows.mean(0)
         self.centre[-1], units[-1] = 0, 1 / LEVEL
-        self.scales = (1 / units).repeat_interleave(torch.tensor(self.sizes, device=units.device))
-        self.of_reference = (rows - self.centre) * self.scales
+        self.scales = (1 / units).repeat_interleave(
+            torch.tensor(self.sizes, device=units.device), output_size=rows.shape[1]
+        )
+        self.of_reference = rows.sub_(self.centre).mul_(self.scales)
 
         # `groups` has each feature's group, and `owners` (G, 2) each group's term and variable.
         elements = range(len(self.columns.state) + len(self.columns.action))
@@ -63,21 +66,24 @@ class Design:
         return Steps(episodes, self.columns, self.origin)
 
     def _unscaled(self, episodes: Sequence[Tensor]) -> Tensor:
-        rows = []
+        rows, done = None, 0  # filled in place, since with many episodes it is most of the memory
         for group in in_groups(episodes):
             steps, blocks = self.packed(group), []
             for index, term in enumerate(self.terms):
                 with blame(f"the term {term.name!r} failed"):
                     block, size = term.features(steps), self.sizes[index] if self.sizes else None
                     blocks.append(_checked(term, "features", block, len(group), size))
+            _check_finite(self.terms, "features", blocks)
             blocks.append(blocks[0].new_ones(len(group), 1))
             self.sizes = [block.shape[1] for block in blocks]
-            rows.append(torch.cat(blocks, 1))
-        return torch.cat(rows)
+            rows = blocks[0].new_empty(len(episodes), sum(self.sizes)) if rows is None else rows
+            rows[done : (done := done + len(group))] = torch.cat(blocks, 1)
+        assert rows is not None
+        return rows
 
     def __call__(self, episodes: Sequence[Tensor]) -> Tensor:
         """φ, (N, m)."""
-        return (self._unscaled(episodes) - self.centre) * self.scales
+        return self._unscaled(episodes).sub_(self.centre).mul_(self.scales)
 
     def of_steps(self, points: Tensor) -> Tensor:
         """(S, k): a step's reward under `Sum` is this times the first k weights."""
@@ -130,12 +136,14 @@ class Design:
                     credits[index] = term.share_out(steps, functions[together.index(index)], own)
                 elif (credit := term.credit(steps, own)) is not None:
                     credits[index] = _checked(term, "credit", credit, len(steps.points), count)
+        _check_finite([self.terms[index] for index in credits], "credit", [*credits.values()])
         return credits
 
     def shares(self, features: Tensor, weights: Tensor) -> dict[str, float]:
         """Each term's share in the variance of `features @ weights`; all 0 if that is flat."""
-        parts = (features * weights[: features.shape[1]]).split(self.sizes, 1)[:-1]
-        variances = torch.stack([part.sum(1).var(correction=0) for part in parts])
+        own = weights[: features.shape[1]].split(self.sizes)
+        blocks = zip(features.split(self.sizes, 1)[:-1], own, strict=False)
+        variances = torch.stack([(block @ w).var(correction=0) for block, w in blocks])
         shares = (variances / variances.sum()).nan_to_num().tolist()
         return {term.name: share for term, share in zip(self.terms, shares, strict=True)}
 
@@ -164,6 +172,9 @@ def _checked(term: Term, what: str, values: Any, rows: int, columns: int | None)
     if values.shape != (rows, columns or max(values.shape[-1:], default=0) or 1):
         wanted = f"({rows}, {columns or 'm'})"
         raise UserError(f"the term {term.name!r} gives {what} {tuple(values.shape)}, not {wanted}")
-    if not values.isfinite().all():
-        raise UserError(f"the term {term.name!r} gives {what} with NaN or infinity")
     return values
+
+
+def _check_finite(terms: Sequence[Term], what: str, values: Sequence[Tensor]) -> None:
+    if (place := first_not_finite(values)) is not None:
+        raise UserError(f"the term {terms[place].name!r} gives {what} with NaN or infinity")

@@ -13,12 +13,15 @@ from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
+from gp_rl.compute.waiting import joined
 from gp_rl.errors import UserError, blame, whole_number
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.embeddings import EMBEDDINGS
 from gp_rl.gp.episode.features import smooth_kernel
+from gp_rl.gp.episode.inducing import MANY, InducedPosterior
 from gp_rl.gp.episode.likelihoods import likelihood_for
 from gp_rl.gp.episode.likelihoods.laplace import Density
+from gp_rl.gp.episode.likelihoods.student import Student
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.priors import FeatureVariances
 from gp_rl.gp.episode.solver import Contrasts, Posterior, Prior
@@ -161,6 +164,8 @@ class EpisodeGP(gpytorch.models.GP):
             raise UserError("a term's groups of features must stay the same after `prepare`")
         self.design = design
         self._take_features(design.of_reference[: len(self.episodes)])
+        if not isinstance(self.likelihood, Verdicts):  # it would outlive `features` as their copy
+            del design.of_reference
 
     def fit_terms(self, updates: int = 50, seed: int = 0) -> None:
         """Train the terms' own parameters on the observed totals. They count after `rebase`."""
@@ -188,14 +193,13 @@ class EpisodeGP(gpytorch.models.GP):
 
     def _take_features(self, features: Tensor) -> None:
         self.features = features
-        self._kernel_state = {k: value.clone() for k, value in self.kernel.state_dict().items()}
+        self._kernel_state = joined([*self.kernel.state_dict().values()])
         self._gather_contrasts(0)
 
     @torch.no_grad()
     def _follow_kernel(self) -> None:
         """Compute the stored features again if the kernel has changed."""
-        state = self.kernel.state_dict()
-        if not all(value.equal(state[name]) for name, value in self._kernel_state.items()):
+        if not joined([*self.kernel.state_dict().values()]).equal(self._kernel_state):
             self._take_features(self.design(self.episodes) if self.episodes else self.features)
 
     def _gather_contrasts(self, start: int) -> None:
@@ -209,9 +213,10 @@ class EpisodeGP(gpytorch.models.GP):
         self, indices: Sequence[int], total: Contrasts | None = None, most: int | None = None
     ) -> Contrasts | None:
         """`total` plus some episodes' contrasts, from at most `most` steps of each."""
+        wild: list[bool] = []  # read once, and only if there are contrasts
         for index in indices:
             rewards = self.rewards[index]
-            if len(rewards) > 1 and not self.likelihood.wild[index]:
+            if len(rewards) > 1 and not (wild := wild or self.likelihood.wild.tolist())[index]:
                 rows = slice(None, None, -(-len(rewards) // (most or len(rewards))))
                 features = self.design.of_steps(self.episodes[index][rows])
                 standard = (rewards[rows] - rewards[0]) / self.contrast_unit
@@ -242,6 +247,18 @@ class EpisodeGP(gpytorch.models.GP):
         """The posterior of the features' weights at the present hyper-parameters."""
         self._follow_kernel()
         return self.likelihood.posterior(self.prior(self.contrasts), self.linked(self.features))
+
+    def walked_weights(self, earlier: Posterior | None = None) -> Posterior:
+        """`weights` for a walk, in which only the variances have moved since the `earlier` ones.
+        Many scores go through inducing episodes."""
+        if earlier is None:
+            self._follow_kernel()
+        likelihood, prior = self.likelihood, self.prior(self.contrasts)
+        features = self.linked(self.features)
+        if not (isinstance(likelihood, Student) and len(features) > MANY):
+            return likelihood.posterior(prior, features)
+        noise = likelihood.training_noise()
+        return InducedPosterior(prior, features, likelihood.targets, noise, earlier)
 
     def log_evidence(self, indices: Sequence[int], most_steps: int | None = None) -> Tensor:
         """That of some observed episodes in the standard unit, differentiable in the kernel.

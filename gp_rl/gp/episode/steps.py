@@ -12,6 +12,7 @@ from torch import Tensor
 from gp_rl.kernels import Columns
 
 GROUP_VALUES = 2**22  # episodes are worked on in groups of about this many numbers
+GROUP_EPISODES = 1024  # or of this many, since short ones have more features than numbers
 
 
 class Steps:
@@ -32,7 +33,8 @@ class Steps:
         self, episodes: Sequence[Tensor], columns: Columns, origin: Tensor | float
     ) -> None:
         self.episodes, self.columns, self.origin = episodes, columns, origin
-        self.lengths = torch.tensor(list(map(len, episodes)), device=episodes[0].device)
+        self.counts = list(map(len, episodes))  # `lengths`, which a GPU need not be asked for
+        self.lengths = torch.tensor(self.counts, device=episodes[0].device)
         self.shared: dict[Any, Tensor] = {}  # what one term has computed, and another needs too
 
     @cached_property
@@ -62,11 +64,13 @@ class Steps:
 
     def per_step(self, values: Tensor) -> Tensor:
         """(N, ...) to (S, ...)."""
-        return values.repeat_interleave(self.lengths, 0)
+        return values.repeat_interleave(self.lengths, 0, output_size=sum(self.counts))
 
     def add_up(self, values: Tensor) -> Tensor:
         """(S, ...) to each episode's sum (N, ...)."""
-        return torch.segment_reduce(values, "sum", lengths=self.lengths)
+        # Its own check, which waits for a GPU, is left to name a wrong size.
+        fits = len(values) == sum(self.counts)
+        return torch.segment_reduce(values, "sum", lengths=self.lengths, unsafe=fits)
 
     def increments(self, values: Tensor, starts: Tensor) -> Tensor:
         """Each step's change in `values` (S, k), which are `starts` before an episode begins."""
@@ -80,7 +84,7 @@ def in_groups(episodes: Sequence[Tensor], values: int = GROUP_VALUES) -> Iterato
     start = size = 0
     for index, episode in enumerate(episodes, 1):
         size += episode.numel()
-        if size >= values or index == len(episodes):
+        if size >= values or index - start == GROUP_EPISODES or index == len(episodes):
             yield episodes[start:index]
             start, size = index, 0
 

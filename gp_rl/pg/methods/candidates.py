@@ -19,7 +19,8 @@ NOISES, TEMPERATURES = (0.3, 1.6), (0.6, 2.0)  # as multiples of the policy's
 
 def noise_sizes(actor: Actor, count: int, rng: np.random.Generator) -> np.ndarray:
     continuous = isinstance(actor.actions, ContinuousActions)
-    return np.exp(rng.uniform(*np.log(NOISES if continuous else TEMPERATURES), count))
+    low, high = np.log(NOISES if continuous else TEMPERATURES)
+    return np.exp(rng.uniform(low, high, count))
 
 
 def with_noise(
