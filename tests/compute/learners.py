@@ -16,7 +16,7 @@ from gpytorch.kernels import MaternKernel, RBFKernel
 
 import gp_rl
 import gp_rl.pg.setup
-import gp_rl.reps.learners
+import gp_rl.reps.run
 from gp_rl.gp.episode import inducing, model
 from gp_rl.reward_model import component, recipe
 from tests.compute.card import CARD, Card, uploads, waits
@@ -134,7 +134,7 @@ def main(names):
     def resolve(name, parameters=0):
         return CARD if "card" in name else torch.device("cpu")
 
-    gp_rl.pg.setup.resolve_device = gp_rl.reps.learners.resolve_device = resolve
+    gp_rl.pg.setup.resolve_device = gp_rl.reps.run.resolve_device = resolve
     warnings.simplefilter("ignore")
     warnings.filterwarnings("error", "the kernel keeps")  # which would hide a fault
     for name in names or CASES:
