@@ -49,7 +49,7 @@ for task, budget in SHORT.items():
         SUITES["short"] |= arm(task, times * budget, method="ensemble")
     for kind in list(RATERS)[1:]:
         SUITES["raters"] |= arm(task, budget, kind)
-SEEDS = {"robots": 5, "short": 5, "raters": 3}
+SEEDS = {"robots": 5, "short": 5, "raters": 2}
 
 
 def run(name: str, what: dict[str, Any], seed: int) -> Run:
