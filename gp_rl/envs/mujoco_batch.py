@@ -1,6 +1,7 @@
 """The batched path: all live episodes in one call to MuJoCo's thread pool."""
 
 from collections.abc import Sequence
+from functools import partial
 from pkgutil import resolve_name
 
 import mujoco
@@ -33,11 +34,16 @@ class MujocoBatch:
         self.width, self.time_limit = width, time_limit
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
-        self.batch = Batch(self.env.model, width, nthread=min(torch.get_num_threads(), width))
+        # Ant's speed is that of its torso as the integrator last placed it, and its contact
+        # forces need all of a simulation's data.
+        self._by_torso = entry_point.endswith(":AntEnv")
+        threads = min(torch.get_num_threads(), width)
+        self.batch = Batch(self.env.model, width, nthread=threads, persistent=self._by_torso)
         self.positions, self.velocities, self.controls, self.forces, self.sites = (
             self.batch.bind(name)
             for name in ("qpos", "qvel", "ctrl", "qfrc_constraint", "site_xpos")
         )
+        self._ahead = self.batch.bind("xpos")[:, 1, 0] if self._by_torso else self.positions[:, 0]
         self.elapsed = 0
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
@@ -52,17 +58,23 @@ class MujocoBatch:
         return np.array(observations)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Transitions:
-        start = self.positions[live, 0]
+        start = self._ahead[live] if self.elapsed else self.positions[live, 0]
         self.controls[live] = actions
         self.batch.step(live, self.env.frame_skip)
         self.elapsed += 1
-        positions = self.positions[live]
-        speed = (positions[:, 0] - start) / self.env.dt
-        physics = Physics(
-            positions, self.velocities[live], speed, self.forces[live], self.sites[live], actions
-        )
+        speed = (self._ahead[live] - start) / self.env.dt
+        state = self.positions[live], self.velocities[live], speed, self.forces[live]
+        physics = Physics(*state, self.sites[live], actions, partial(self._contact_forces, live))
         truncated = self.elapsed >= (self.time_limit or np.inf)
         return Transitions(*self.task(physics), np.full(len(live), truncated))
+
+    def _contact_forces(self, live: np.ndarray) -> np.ndarray:
+        forces = []
+        for slot in live.tolist():
+            data = self.batch.get_data(slot, self.env.data)
+            mujoco.mj_rnePostConstraint(self.env.model, data)
+            forces.append(data.cfrc_ext[1:].flatten())
+        return np.array(forces)
 
     def masks(self, live: np.ndarray) -> list[None]:
         return [None] * len(live)

@@ -1,4 +1,4 @@
-"""Observations, rewards and ends of the paper's four tasks, for many simulations at once.
+"""Observations, rewards and ends of six of Gymnasium's tasks, for many simulations at once.
 
 The constants are Gymnasium's defaults. The tests hold each task to Gymnasium step for step.
 """
@@ -19,6 +19,7 @@ class Physics(NamedTuple):
     constraint_forces: np.ndarray
     sites: np.ndarray
     actions: np.ndarray
+    contact_forces: Callable[[], np.ndarray]  # on each body but the world; they cost extra
 
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]  # observations, rewards, terminated
@@ -68,12 +69,31 @@ def _double_pendulum(physics: Physics, version: int) -> Outcome:
     return observations, bonus - distance - spin, fallen
 
 
+def _swimmer(physics: Physics) -> Outcome:
+    observations = np.hstack([physics.positions[:, 2:], physics.velocities])
+    rewards = physics.forward_speed - 1e-4 * np.square(physics.actions).sum(1)
+    return observations, rewards, np.zeros(len(rewards), dtype=bool)
+
+
+def _ant(physics: Physics, version: int) -> Outcome:
+    state, height = np.hstack([physics.positions, physics.velocities]), physics.positions[:, 2]
+    healthy = np.isfinite(state).all(1) & (height >= 0.2) & (height <= 1.0)
+    rewards = physics.forward_speed - 0.5 * np.square(physics.actions).sum(1)
+    if version == 4:
+        return state[:, 2:], rewards + 1, ~healthy
+    forces = physics.contact_forces().clip(-1, 1)
+    rewards = rewards + healthy - 5e-4 * np.square(forces).sum(1)
+    return np.hstack([state[:, 2:], forces]), rewards, ~healthy
+
+
 # By entry point, so that an id registered anew with another class is not taken for these.
 TASKS: dict[str, Task] = {
     f"gymnasium.envs.mujoco.{module}_v{version}:{name}Env": task
     for version in (4, 5)
     for module, name, task in (
         ("half_cheetah", "HalfCheetah", _half_cheetah),
+        ("ant", "Ant", partial(_ant, version=version)),
+        ("swimmer", "Swimmer", _swimmer),
         ("hopper", "Hopper", partial(_hopper, version=version)),
         ("walker2d", "Walker2d", partial(_walker, version=version)),
         (

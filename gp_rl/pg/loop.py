@@ -111,9 +111,10 @@ class Loop:
                 self._rescale(episodes)  # the first policy all but ignores its input
             batch = make_batch(episodes, agent.policy)
             limit = stored.time_limit if stored else self.setup.slot.env.time_limit
-            (sandbox := self.setup.sandbox).begin(iteration, limit)
+            (sandbox := self.setup.sandbox).begin(iteration, limit, len(batch))
             method.catch_up(batch, self.payments.ledger, iteration, seed)
-            allowed = allowed._replace(most=self._within_room(allowed.most), asked=bool(stored))
+            most = self._within_room(min(allowed.most, len(batch)))
+            allowed = allowed._replace(most=most, asked=bool(stored))
             rule = method.choose(batch, allowed, seed)
             known = dict(zip(episodes.ids, own or (), strict=False)) | sandbox.own_rewards
             rewards = [known[one.episode.id] for one in method.found] if own else []
@@ -155,13 +156,15 @@ class Loop:
         return bool(self.payments.scorer) or not self.setup.has_scorer
 
     def _roll_out(
-        self, iteration: int | None = None, policy: Policy | None = None
+        self, earlier: list[Metrics] | None = None, policy: Policy | None = None
     ) -> tuple[Episodes, list[np.ndarray] | None]:
-        """The present batch, or an earlier one by the policy that made it."""
-        setup, plan, iteration = self.setup, self.setup.plan, iteration or self.iteration
+        """The present batch, or the one after the `earlier` rows by the policy that made it."""
+        setup, plan = self.setup, self.setup.plan
+        earlier = self.history.metrics if earlier is None else earlier
         setup.slot.check(own_reward=not setup.has_scorer)
-        ids = [episode_id(plan.seed, iteration, index) for index in range(plan.episodes)]
-        seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, plan.episodes)
+        iteration, count = len(earlier) + 1, setup.batch_size(earlier)
+        ids = [episode_id(plan.seed, iteration, index) for index in range(count)]
+        seeds = derive_seeds(plan.seed, Stream.RESETS, iteration, count)
         rng = np.random.default_rng(setup.seed(Stream.ACTIONS, iteration))
         act = partial(Actor(policy or self.history.policy), rng=rng)
         episodes, own_rewards = roll_out(setup.slot.env, act, ids, seeds, plan.horizon)
@@ -213,6 +216,7 @@ class Loop:
         last = history.metrics[-1] if history.metrics else {}
         row = {
             "iteration": proposal.iteration,
+            "episodes": len(proposal.episodes),
             "env_steps": last.get("env_steps", 0) + len(proposal.episodes.actions),
             "paid_episodes": ledger.spent(),
             "failed_episodes": len(ledger.ids(FAILED)),
@@ -300,7 +304,7 @@ class Loop:
                 learner.agent.policy_descent.restore(checkpoint["policy"])
                 learner.agent.critic_descent.restore(checkpoint["critic"])
                 best.load_state_dict(checkpoint["best_policy"])
-            self._roll_best_again(checkpoint, learner, best)
+            self._roll_best_again(checkpoint, metrics, learner, best)
             with damage_in(store.folder, CHECKPOINT):
                 learner.method.restore(checkpoint, store.ledger)
         history.metrics, history.policy, history.best_policy = metrics, learner.agent.policy, best
@@ -308,11 +312,14 @@ class Loop:
         store.config = store.folder.config()
         return learner
 
-    def _roll_best_again(self, checkpoint: dict[str, Any], learner: Learner, best: Policy) -> None:
+    def _roll_best_again(
+        self, checkpoint: dict[str, Any], metrics: list[Metrics], learner: Learner, best: Policy
+    ) -> None:
         if (champion := checkpoint["method"].get("best") or {}).get(abridging.AGAIN):
             assert isinstance(learner.method, PosteriorReward)
             (recipe := learner.method.recipe).origin = checkpoint["reward_model"]["origin"]
-            champion["episodes"] = recipe.steps_in(self._roll_out(champion["iteration"], best)[0])
+            batch, _ = self._roll_out(metrics[: champion["iteration"] - 1], best)
+            champion["episodes"] = recipe.steps_in(batch)
 
     def _update_config(self, store: Store) -> None:
         """Write what `load` was given, so that the next `load` need not be."""

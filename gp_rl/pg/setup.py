@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
@@ -17,7 +18,7 @@ from gp_rl.nets.layers import seeded
 from gp_rl.pg.agent.losses import ALGORITHMS
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.agent.update import Agent
-from gp_rl.pg.config import AUTO, PAID, Plan, configure
+from gp_rl.pg.config import AUTO, BATCH_STEPS, PAID, Plan, configure
 from gp_rl.pg.methods import METHODS
 from gp_rl.pg.methods.base import Context, Estimator
 from gp_rl.pg.methods.sandbox import Sandbox
@@ -25,6 +26,7 @@ from gp_rl.pg.rounds import PLANNED, STAGE, Stage, in_rounds
 from gp_rl.rewards.combining import Combiner
 from gp_rl.rewards.import_guard import check_working_directory
 from gp_rl.rewards.labels import entry_of
+from gp_rl.runs.folder import Metrics
 from gp_rl.runs.user_code import UserCode
 from gp_rl.seeds import Stream, derive_seeds
 from gp_rl.settings import function_of
@@ -42,6 +44,11 @@ class Setup:
         plan, self.scoring, self.learning, surrogate = configure(settings)
         self.method = method = look_up("method", plan.method, METHODS)
         self.stage = stage
+        if plan.batch_steps:
+            self.plan = plan
+            self.check_remembers("takes batch_steps")
+        elif method.remembers and not {"episodes", "batch_steps"} & settings.keys():
+            plan = replace(plan, batch_steps=BATCH_STEPS)
         self.masked = False  # whether the environment has been seen to give action masks
         if plan.rounds:
             self.plan = plan
@@ -100,6 +107,19 @@ class Setup:
         settings = config["settings"] | {name: getattr(self.plan, name) for name in PLANNED}
         config = config | {"settings": settings} | ({MASKED: True} if self.masked else {})
         return config | ({STAGE: self.stage._asdict()} if any(self.stage) else {})
+
+    def batch_size(self, earlier: Sequence[Metrics]) -> int:
+        """The episodes of the iteration after the `earlier` ones, by the length of the last's."""
+        plan = self.plan
+        if not (plan.batch_steps and earlier):
+            return plan.episodes
+        before = earlier[-2]["env_steps"] if len(earlier) > 1 else 0
+        length = (earlier[-1]["env_steps"] - before) / earlier[-1]["episodes"]
+        # More than usual only make up for episodes that end before their time.
+        limit = min(filter(None, (plan.horizon, self.slot.env.time_limit)), default=length)
+        count = min(plan.batch_steps / length, plan.episodes * min(limit / length, 2))
+        paid = plan.paid if isinstance(plan.paid, int) else 1
+        return max(round(count), plan.episodes // 4, paid, min(plan.episodes, 2))
 
     def seed(self, stream: Stream, iteration: int = 0) -> int:
         return derive_seeds(self.plan.seed, stream, iteration)[0]

@@ -98,7 +98,7 @@ def _best_paid(model: RewardModel, ledger: Ledger, count: int) -> list[Measured]
 def _best_unpaid(model: RewardModel, loop: Loop, count: int) -> list[Episode]:
     setup, ledger = loop.setup, loop.payments.ledger
     sandbox = Sandbox(lambda: setup.slot.env, setup.plan)
-    sandbox.begin(loop.iteration, setup.slot.env.time_limit)
+    sandbox.begin(loop.iteration, setup.slot.env.time_limit, setup.plan.episodes)
     actor, noise = Actor(loop.history.policy), NOISE * math.exp(setup.learning.log_std)
     seed, steps = setup.seed(Stream.REVIEW, loop.iteration), max(map(len, model.chain.episodes))
     search = Search(model, ledger, actor, sandbox, [], noise, 1.0, seed)

@@ -8,7 +8,7 @@ from gp_rl.envs.rollout import roll_out
 from gp_rl.envs.simulators import SeparateEnvs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
-TASKS = ["InvertedDoublePendulum", "Hopper", "HalfCheetah", "Walker2d"]
+TASKS = ["InvertedDoublePendulum", "Hopper", "HalfCheetah", "Walker2d", "Ant", "Swimmer"]
 
 
 def random_roll_out(simulator, seeds, horizon=None):
@@ -29,7 +29,7 @@ def test_it_matches_gymnasium_step_for_step(task, version):
     simulator, env = make_simulator(name, 4), gym.make(name)
     assert isinstance(simulator, MujocoBatch)
     # More episodes than slots, so that used slots are reset and the last wave is partial.
-    seeds = range(5 if task == "HalfCheetah" else 42)
+    seeds = range(5 if task in ("HalfCheetah", "Ant", "Swimmer") else 42)
     episodes, rewards = random_roll_out(simulator, seeds)
     for seed in seeds:
         episode = episodes[seed]

@@ -145,13 +145,16 @@ class Champion:
         forecast: Forecast,
         distances: Tensor,
         noiseless: Callable[[], list[Tensor]],
+        enters: bool = True,
     ) -> None:
-        """`noiseless` rolls the challenger out anew."""
+        """`noiseless` rolls the challenger out anew. One that does not enter is only counted."""
         self.challengers += 1
         if self.episodes and (
             self.forecasts[0].belief is not judge.chain.belief or judge.model.failures.worked
         ):
             self.judge_again(judge)
+        if self.episodes and not enters:
+            return
         merit = judge.merit(forecast, distances)
         if not self.episodes or merit >= self.merit:
             self.iteration, self.merit = self.challengers, merit

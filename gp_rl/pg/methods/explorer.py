@@ -23,6 +23,9 @@ from gp_rl.seeds import Stream, derive_seeds
 
 NOISE_FALL = 1.5  # in the log of the actions' noise, over the run
 LIMIT_NOISE_FALL = 2.5  # the same, where there are limits
+# For long episodes: the entropy's weight at the start, the share of the run after which it is
+# gone, and how the highest log of the noise then moves from its first value.
+RESTLESSNESS, SETTLING, CEILINGS = 0.02, 0.6, (0.3, -1.3)
 ENTROPY_FLOORS = 0.8, 0.15  # shares of the highest entropy, at the start and at the end
 ENTROPY_GAIN = 3.0
 CHECK_EVERY, CHECK_ROUND = 5, 8  # in such iterations and rounds, the noiseless policy is paid for
@@ -112,14 +115,23 @@ class Explorer:
         floor = float(np.interp(progress, [0, 1], ENTROPY_FLOORS))
         return ENTROPY_GAIN * max(floor - entropy / max(highest, 1e-9), 0)
 
-    def quieten(self, policy: Policy, allowance: Allowance) -> None:
-        """A policy keeps as far from a limit as its noise demands, and its own falls too slowly."""
-        context, distribution = self._context, policy.distribution
-        progress = context.sandbox.iteration / (
-            context.sandbox.iteration + allowance.iterations_left
-        )
-        if isinstance(distribution, Gaussian):
-            distribution.log_std.clamp_(max=context.learning.log_std - LIMIT_NOISE_FALL * progress)
+    def restlessness(self, batch: Batch, elapsed: float) -> float:
+        """An entropy weight for long episodes. While they end early, less noise always pays at
+        first, and a policy that follows that settles on a short dash or on standing still."""
+        if not isinstance(self._context.policy.distribution, Gaussian):
+            return 0.0
+        return RESTLESSNESS * float(batch.terminated.float().mean()) * max(1 - elapsed / SETTLING, 0)
+
+    def quieten(self, policy: Policy, elapsed: float) -> None:
+        """A policy keeps as far from a limit or a fall as its noise demands, and its own noise
+        falls too slowly."""
+        recipe, fall = self._model.recipe, math.inf
+        if recipe.combiner.limits:
+            fall = -LIMIT_NOISE_FALL * elapsed
+        elif not recipe.short:
+            fall = float(np.interp(elapsed, [SETTLING, 1], CEILINGS))
+        if isinstance(policy.distribution, Gaussian):
+            policy.distribution.log_std.clamp_(max=self._context.learning.log_std + fall)
 
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""

@@ -1,5 +1,6 @@
 """`posterior`: the mean of a GP on every payment so far is the reward of all episodes."""
 
+import math
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -245,8 +246,13 @@ class PosteriorReward(Estimator):
     def after_update(self, agent: Agent, ledger: Ledger) -> None:
         if self._searches and self.informed:
             self.explorer.steer(agent, ledger, self._own_score, self._allowance.progress)
-        if self.recipe.combiner.limits:
-            self.explorer.quieten(agent.policy, self._allowance)
+        self.explorer.quieten(agent.policy, self._elapsed)
+
+    @property
+    def _elapsed(self) -> float:
+        """The share of the planned iterations that is gone."""
+        iteration = self.context.sandbox.iteration
+        return iteration / (iteration + self._allowance.iterations_left)
 
     def _gradient_root(self, batch: Batch, seed: int) -> Tensor:
         """(J, k): how the sketched gradient varies between the belief's draws."""
@@ -307,8 +313,9 @@ class PosteriorReward(Estimator):
         objective = self.objective(batch, rewards * self._unit_factor(model.chain.unit), critic)
         if self._searches:
             weight = self.explorer.entropy_weight(batch, self._allowance.progress)
-            objective = replace(objective, entropy=weight)
-        return objective, metrics
+        else:
+            weight = 0.0 if self.recipe.short else self.explorer.restlessness(batch, self._elapsed)
+        return replace(objective, entropy=weight), metrics
 
     def _judge(self, penalty: float) -> dict[str, Any]:
         """All policies are compared on the same starts. Long episodes are dear to roll out, so
@@ -321,7 +328,10 @@ class PosteriorReward(Estimator):
             self._own_score = float(self.reward_model.outlook(forecast).mean[0])
             explorer.repeatable = all_alike(episodes)
         fresh = partial(explorer.noiseless, self.context.sandbox.iteration)
-        self.champion.challenge(judge, forecast, distances, fresh)
+        # Trials must stay a small part of the steps, however small the batch.
+        every = math.ceil(self.context.plan.episodes / len(self.episodes))
+        enters = self.context.sandbox.iteration % every == 0 or self._allowance.iterations_left == 1
+        self.champion.challenge(judge, forecast, distances, fresh, enters)
         own = self.forecast.in_user_unit(judge.estimate(self.forecast))
         return self.champion.report() | estimates("estimated", own if self.forecast.whole else None)
 

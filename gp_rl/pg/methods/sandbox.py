@@ -15,17 +15,17 @@ class Sandbox:
 
     def __init__(self, simulator: Callable[[], Simulator], plan: Plan) -> None:
         self._simulator, self._plan = simulator, plan
-        self.begin(0, None)
+        self.begin(0, None, 0)
 
-    def begin(self, iteration: int, time_limit: int | None) -> None:
+    def begin(self, iteration: int, time_limit: int | None, batch_size: int) -> None:
         """`time_limit` is the environment's own."""
         self.time_limit = min(filter(None, (self._plan.horizon, time_limit)), default=None)
-        self.iteration, self.steps = iteration, 0
+        self.iteration, self.steps, self._batch_size = iteration, 0, batch_size
         self.own_rewards: dict[str, np.ndarray] = {}
 
     def roll_out(self, act: TimedAct, starts: Sequence[int]) -> Episodes:
         """One episode for each seed of the environment's reset."""
-        plan, first = self._plan, self._plan.episodes + len(self.own_rewards)
+        plan, first = self._plan, self._batch_size + len(self.own_rewards)
         ids = [episode_id(plan.seed, self.iteration, first + k) for k in range(len(starts))]
         episodes, rewards = roll_out_timed(self._simulator(), act, ids, starts, plan.horizon)
         self.own_rewards |= zip(ids, rewards, strict=True)
