@@ -23,8 +23,9 @@ from gp_rl.kernels.stationary import Stationary
 from gp_rl.operators.packed import Packed
 from gp_rl.operators.tiles import tiled_sum
 
-FEWEST_PAIRS = 2**21  # below this, tiles take a few milliseconds and need no compiling
-CPU_WIDTH, GPU_WIDTH = 128, 32  # columns; beyond, a matrix product is the better way
+FEWEST_PAIRS = 2**17  # below this, tiles take under a millisecond and need no compiling
+# Columns; beyond, a matrix product is the better way. The last is for single points on a GPU.
+CPU_WIDTH, GPU_WIDTH, APART_WIDTH = 128, 32, 64
 GPU_LENGTH = 32  # mean steps of an episode; shorter ones leave a tile mostly empty
 MOST_COLUMNS = 4  # left times right columns of weights; each pair costs a pass
 
@@ -37,8 +38,12 @@ def _back_end(pairwise: Pairwise, left: Packed, right: Packed) -> str | None:
         return None
     if left.points.is_cpu:
         return "cpu" if width <= CPU_WIDTH and dtype in (torch.float32, torch.float64) else None
-    long = min(left.lengths.mean(), right.lengths.mean()) >= GPU_LENGTH
-    suits = left.points.is_cuda and dtype == torch.float32 and width <= GPU_WIDTH and long
+    shorter, longer = sorted((left.lengths.mean(), right.lengths.mean()))
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (*left[:2], *right[:2]))
+    apart = shorter == 1 and not tracked  # as against inducing points
+    fills = (longer if apart else shorter) >= GPU_LENGTH
+    narrow = width <= (APART_WIDTH if apart else GPU_WIDTH)
+    suits = left.points.is_cuda and dtype == torch.float32 and narrow and fills
     return "gpu" if suits and gpu_fast_paths() and not pairwise.needs_float64 else None
 
 

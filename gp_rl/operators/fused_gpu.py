@@ -43,7 +43,8 @@ def _sums(
     tiles: tensor, left: tensor, left_terms: tensor, left_weights: tensor,
     bounds: tensor, right: tensor, right_terms: tensor, right_weights: tensor,
     episodes: tensor, out: tensor,
-    upper: tl.constexpr, gaussian: tl.constexpr, linear: tl.constexpr, square: tl.constexpr,
+    upper: tl.constexpr, apart: tl.constexpr,
+    gaussian: tl.constexpr, linear: tl.constexpr, square: tl.constexpr,
     width: tl.constexpr, tile: tl.constexpr,
 ) -> None:  # fmt: skip
     program = tl.program_id(0)
@@ -72,7 +73,11 @@ def _sums(
         totals += values * tl.load(right_weights + columns, inside, 0.0)[None, :]
         first += tile
     weights = tl.load(left_weights + rows, in_left, 0.0)
-    tl.store(out + program, tl.sum(tl.sum(totals, 1).to(tl.float64) * weights.to(tl.float64), 0))
+    by_step = tl.sum(totals, 1).to(tl.float64) * weights.to(tl.float64)
+    if apart:
+        tl.store(out + rows * episodes + episode, by_step, in_left)
+    else:
+        tl.store(out + program, tl.sum(by_step, 0))
 
 
 @triton.jit
@@ -136,12 +141,15 @@ def _right_side(right: Packed) -> tuple[Any, ...]:
 
 
 def sums(profile: Stationary, left: Packed, right: Packed, upper: bool) -> Tensor:
-    (tiles, counts), rows = _tiles(left), _side(left)
-    out = left.points.new_zeros(len(tiles), len(right.lengths), dtype=torch.float64)
-    shape = upper, profile.gaussian, *profile.factor, rows[0].shape[1], TILE
+    # Episodes of one step, such as inducing points, share tiles and keep their sums apart.
+    apart, steps = bool(left.lengths.max() == 1) and not upper, len(left.points)
+    tiles, counts = _tiles(left._replace(lengths=np.array([steps])) if apart else left)
+    rows, episodes = _side(left), len(right.lengths)
+    out = left.points.new_zeros(steps if apart else len(tiles), episodes, dtype=torch.float64)
+    shape = upper, apart, profile.gaussian, *profile.factor, rows[0].shape[1], TILE
     with torch.cuda.device_of(out):
-        _sums[(out.numel(),)](tiles, *rows, *_right_side(right), out, *shape, **OPTIONS)
-    return torch.segment_reduce(out, "sum", lengths=counts, unsafe=True)
+        _sums[(len(tiles) * episodes,)](tiles, *rows, *_right_side(right), out, *shape, **OPTIONS)
+    return out if apart else torch.segment_reduce(out, "sum", lengths=counts, unsafe=True)
 
 
 def pulls(profile: Stationary, left: Packed, right: Packed, upstream: Tensor) -> Tensor:

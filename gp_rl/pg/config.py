@@ -95,9 +95,9 @@ class Plan(Checked):
 
 @dataclass(frozen=True)
 class Learning(Checked):
-    """the policy and the critic (defaults shown are for posterior with PPO)"""
+    """the policy and the critic (defaults shown are PPO's)"""
 
-    gamma: float = setting(0.99, FRACTION, "discount")
+    gamma: float = setting(0.995, FRACTION, "discount")
     gae_lambda: float = setting(0.95, FRACTION, "λ of the advantage; 1 uses whole returns")
     discount_loss: bool = setting(False, SWITCH, "weight step t's loss by gamma^t")
     hidden: tuple[int, ...] = setting((64, 64), WIDTHS, "layer widths, with commas")
@@ -109,11 +109,11 @@ class Learning(Checked):
     scale_targets: bool = setting(True, SWITCH, "standardise what the critic and the GP fit")
     policy_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the policy")
     critic_rate: float = setting(1e-3, POSITIVE, "Adam's rate for the critic")
-    final_rate: float = setting(0.05, FRACTION, "share of both rates left after the planned run")
-    policy_epochs: int = setting(10, COUNT, "passes over the batch for the policy")
+    final_rate: float = setting(0.2, FRACTION, "share of both rates left after the planned run")
+    policy_epochs: int = setting(8, COUNT, "passes over the batch for the policy")
     critic_epochs: int = setting(8, COUNT, "passes over the batch for the critic")
     minibatch_size: int | None = setting(None, OPTIONAL, "steps (default: 1/32 of the batch)")
-    clip: float = setting(0.3, POSITIVE, "PPO's clip range")
+    clip: float = setting(0.2, POSITIVE, "PPO's clip range")
     entropy: float = setting(0.0, NON_NEGATIVE, "weight of the entropy bonus")
     max_gradient_norm: float = setting(1.0, POSITIVE, "clip gradients to this norm")
 
@@ -157,7 +157,6 @@ _PAPER = {
     "policy_epochs": 10,
     "critic_epochs": 10,
     "minibatch_size": 256,
-    "clip": 0.2,
     "entropy": 1e-3,
     "max_gradient_norm": 10.0,
     "kernel_rate": 3e-4,
@@ -166,9 +165,6 @@ _PAPER = {
     "mean_rate": 3e-4,
     "mean_epochs": 10,
 }
-# The methods whose batches are not sized by steps were tuned apart, and so was VPG.
-_STEADIER = {"gamma": 0.995, "final_rate": 0.2, "policy_epochs": 8, "clip": 0.2}
-_PAPER_METHODS = "full", "kq-return", "kq-reward"
 # For each preset and algorithm, what differs from the fields' defaults.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     # At PPO's λ, VPG drifts away from a solved task; at λ = 1 it is too noisy on long episodes.
@@ -181,9 +177,7 @@ def configure(settings: dict[str, Any]) -> tuple[Plan, Scoring, Learning, Surrog
     """The given settings on top of their preset."""
     refuse_unknown(settings, GROUPS, "train")
     preset = look_up("preset", settings.get("preset", Plan.preset), PRESETS)
-    algo = settings.get("algo", Plan.algo)
-    steadier = algo == "vpg" or settings.get("method") in _PAPER_METHODS
-    values = (_STEADIER if steadier else {}) | look_up("algo", algo, preset) | settings
+    values = {**look_up("algo", settings.get("algo", Plan.algo), preset), **settings}
 
     def build(group: Any) -> Any:
         return group(**{f.name: values[f.name] for f in fields(group) if f.name in values})

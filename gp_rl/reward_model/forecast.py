@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.products import rough_product
 from gp_rl.gp.averaging import Belief
 from gp_rl.gp.episode.design import Design
 from gp_rl.gp.episode.likelihoods.base import SAMPLES, ScoreLikelihood
@@ -153,7 +154,8 @@ class SingleForecast(Forecast):
     def draws(self) -> Tensor:
         own, *links = self._split(self.belief.draws)
         pairs = zip(links, self.linked, strict=True)
-        return sum((weight * other.draws for weight, other in pairs), self.features @ own)
+        draws = rough_product(self.features, own)
+        return sum((weight * other.draws for weight, other in pairs), draws)
 
     @property
     def levels(self) -> Tensor:

@@ -9,7 +9,7 @@ from gpytorch.kernels import MaternKernel, RBFKernel, ScaleKernel
 from gp_rl import episode_covariance
 from tests.operators.reference import centred_error, dense
 
-CASES = list(product([None, 0.5, 1.5, 2.5], ["symmetric", "cross", "columns"]))
+CASES = list(product([None, 0.5, 1.5, 2.5], ["symmetric", "cross", "columns", "points"]))
 GPU_CASES = [case for case in CASES if case[0] != 0.5]  # that one needs float64 there
 
 
@@ -28,7 +28,7 @@ def check(back_end, nu, shape, device, dtype=torch.float32, long=300, width=7):
         )
 
     left = batch([3, long, 1, 1, 65, 17], 2 if shape == "columns" else 1)
-    right = None if shape == "symmetric" else batch([long + 20, 2], 1)
+    right = None if shape == "symmetric" else batch([1] * 70 if shape == "points" else [long + 20, 2], 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("gp_rl.operators.fused._back_end", lambda *_: back_end)
         found = episode_covariance(kernel, *left, other=right).to_dense()
@@ -46,6 +46,7 @@ def check(back_end, nu, shape, device, dtype=torch.float32, long=300, width=7):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for case in GPU_CASES:
+    cases = [case for case in GPU_CASES if case[1] != "points" or not case[0]]  # that one is slow
+    for case in cases:
         check("gpu", *case, "cpu", long=130, width=3)
-    print(len(GPU_CASES), "passed")
+    print(len(cases), "passed")

@@ -32,7 +32,7 @@ def test_the_triton_kernels_logic_in_its_interpreter():
     """In a process of its own, since Triton reads the variable when the kernels are defined."""
     command = [sys.executable, "-m", "tests.operators.fused_cases"]
     options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"TRITON_INTERPRET": "1"}}
-    assert subprocess.check_output(command, text=True, **options).endswith("9 passed\n")
+    assert subprocess.check_output(command, text=True, **options).endswith("10 passed\n")
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
@@ -47,9 +47,10 @@ def test_the_triton_kernels_compile_for_an_h100(name, gaussian, tmp_path, monkey
 
     kernel = getattr(fused_gpu, name)
     constants = {
-        "upper": True,
+        "upper": not gaussian,
+        "apart": gaussian,
         "gaussian": gaussian,
-        "width": 16,
+        "width": 64 if gaussian and name == "_sums" else 16,
         "tile": fused_gpu.TILE,
     }
     constants |= dict.fromkeys(["linear", "square", "level", "rise"], 0.5)

@@ -20,6 +20,7 @@ from gp_rl.operators.covariance import dense_covariance
 CHUNK_VALUES = 2**19  # features made at a time, so that they stay in the cache
 GPU_CHUNK_VALUES = 2**25
 COMPILED_VALUES, COMPILED_COLUMNS = 2**17, 2  # less work is not worth compiling; more, a product
+COMPILED_EPISODES = 16
 LIMIT = 30.0  # standard deviations; an input that was all but constant must not explode later
 WARP = 2.5  # standard deviations; the curves' resolution halves here
 BEND = 0.6  # the prior size of a square or a curve, against a line's
@@ -85,9 +86,9 @@ class InputFeatures:
             torch.addcmul(waves[order - 2], first, waves[order - 1], value=sign, out=waves[order])
         return features
 
-    def _suits_compiled(self, inputs: Tensor) -> bool:
-        large = inputs.numel() >= COMPILED_VALUES and inputs.is_contiguous()
-        return inputs.is_cpu and large and self.curved > 0
+    def _suits_compiled(self, inputs: Tensor, episodes: int = 1) -> bool:
+        large = inputs.numel() >= COMPILED_VALUES or episodes >= COMPILED_EPISODES
+        return inputs.is_cpu and large and inputs.is_contiguous() and self.curved > 0
 
     def _chunks(self, inputs: Tensor) -> Iterator[Tensor]:
         values = CHUNK_VALUES if inputs.is_cpu else GPU_CHUNK_VALUES
@@ -98,7 +99,7 @@ class InputFeatures:
 
     def sums(self, inputs: Tensor, lengths: list[int]) -> Tensor:
         totals = self.scales.new_zeros(len(lengths), len(self.scales))
-        if self._suits_compiled(inputs):
+        if self._suits_compiled(inputs, len(lengths)):
             bounds = np.cumsum([0, *lengths])
             compiled_features.sums(
                 inputs.numpy(), bounds, self.curved, np.float32(WARP), totals.numpy()

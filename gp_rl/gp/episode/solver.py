@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from gp_rl.compute.products import product, rough_product
 from gp_rl.compute.waiting import cholesky
 
 JITTER = 1e-11  # relative to the diagonal
@@ -93,7 +94,7 @@ class Posterior:
     def __init__(self, prior: Prior, features: Tensor, totals: Tensor, noise: Tensor) -> None:
         self.prior, self.noise = prior, noise
         expected, self.rows = prior.project(features)
-        self.factor = _cholesky(self.rows @ self.rows.mT, noise)
+        self.factor = _cholesky(product(self.rows, self.rows.mT), noise)
         self.solved = torch.cholesky_solve((totals - expected)[:, None], self.factor)[:, 0]
         self.shift = self.solved @ self.rows
         self.standard_mean = prior.mean + prior.root_times(self.shift[:, None])[:, 0]
@@ -116,8 +117,8 @@ class Posterior:
             self.rows.new_tensor(rng.standard_normal((size, count)))
             for size in self.rows.shape[::-1]
         )
-        seen = self.rows @ free + self.noise.sqrt()[:, None] * errors
-        free = free - self.rows.mT @ torch.cholesky_solve(seen, self.factor)
+        seen = product(self.rows, free) + self.noise.sqrt()[:, None] * errors
+        free = free - product(self.rows.mT, torch.cholesky_solve(seen, self.factor))
         return self.mean[:, None] + self.prior.deviations[:, None] * self.prior.root_times(free)
 
     def slopes(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -128,7 +129,7 @@ class Posterior:
         """
         prior, identity = self.prior, torch.ones_like(self.noise).diag()
         inverse = solve_triangular(self.factor, identity, upper=False)
-        determined = prior.root_times((inverse @ self.rows).mT).square_().sum(1)
+        determined = prior.root_times(rough_product(inverse, self.rows).mT).square_().sum(1)
         noisy = self.noise * inverse.square().sum(0)
         step_gradient = step_curvature = self.noise.new_zeros(())
         if (contrasts := prior.contrasts) is not None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gp_rl.compute.products import product
 from gp_rl.compute.waiting import cholesky
 from gp_rl.gp.episode.embeddings import add_parameter
 from gp_rl.gp.episode.features import LIMIT
@@ -127,10 +128,10 @@ class LevelTwo(Term):
 
     def _near(self, points: Tensor) -> Tensor:
         halves = points.square().sum(1, keepdim=True) / 2 + self.anchors.square().sum(1) / 2
-        return (points @ self.anchors.mT).sub(halves).clamp(max=0).exp()
+        return product(points, self.anchors.mT).sub(halves).clamp(max=0).exp()
 
     def _waves(self, points: Tensor) -> Tensor:
-        angles = points @ self.directions
+        angles = product(points, self.directions)
         return torch.cat([angles.cos(), angles.sin()], 1) / math.sqrt(WAVES // 2)
 
     def features(self, steps: Steps) -> Tensor:

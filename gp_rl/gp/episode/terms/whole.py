@@ -1,15 +1,17 @@
 """h(summary), for anything else: a peak, a worst case, a product."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from gp_rl.gp.episode.features import MAX_INPUTS, Features, smooth_kernel
-from gp_rl.gp.episode.steps import Steps, selector
+from gp_rl.gp.episode.steps import Steps, in_groups, selector
 from gp_rl.gp.episode.terms.base import Reference, Term
 
 HARMONICS, RANK = 5, 48
+GROUP_VALUES = 2**17  # so that they stay in the cache
 
 
 class Whole(Term):
@@ -37,18 +39,24 @@ class Whole(Term):
         so_far = self.basis.dot(self._prefix_summaries(steps.episodes), weights)
         return steps.increments(so_far[1:], so_far[0])
 
-    def _summaries(self, episodes: Sequence[Tensor]) -> Tensor:
-        return torch.stack(list(map(self._summary, episodes)))
+    def _alike(self, episodes: Sequence[Tensor]) -> Iterator[Tensor]:
+        """The summarised values (n, T, Q) of each run of episodes of one length."""
+        for _, run in groupby(episodes, len):
+            for group in in_groups(list(run), GROUP_VALUES):
+                yield torch.stack([episode[:, self.summarised] for episode in group])
 
-    def _summary(self, episode: Tensor) -> Tensor:
+    def _summaries(self, episodes: Sequence[Tensor]) -> Tensor:
         """Each input's mean, deviation, highest and lowest value, and the length."""
-        values = episode[:, self.summarised]
-        # Several times faster than std_mean. From the first step, so that a constant has no spread.
-        offsets = values - values[0]
-        shift = offsets.mean(0)
-        mean, spread = values[0] + shift, offsets.sub_(shift).square_().mean(0).sqrt()
-        length = values.new_tensor([len(values)])
-        return torch.cat([mean, spread, values.amax(0), values.amin(0), length])
+        rows = []
+        for values in self._alike(episodes):
+            # Far faster than std_mean. From the first step, so that a constant has no spread.
+            offsets = values - values[:, :1]
+            shift = offsets.mean(1)
+            spread = offsets.sub_(shift[:, None]).square_().mean(1).sqrt()
+            length = torch.full_like(shift[:, :1], values.shape[1])
+            columns = values[:, 0] + shift, spread, values.amax(1), values.amin(1), length
+            rows.append(torch.cat(columns, 1))
+        return torch.cat(rows)
 
     def _prefix_summaries(self, episodes: Sequence[Tensor]) -> Tensor:
         """(1 + S, Q): the summary to expect before any step, and then after each.
@@ -60,17 +68,17 @@ class Whole(Term):
         mean, high, low, shortest = means.mean(0), highs.amin(0), lows.amax(0), lengths.amin(0)
         variance = (spreads.square() + (means - mean).square()).mean(0)
         rows = [torch.cat([mean, variance.sqrt(), high, low, shortest])[None]]
-        for episode in episodes:
-            values, length = episode[:, self.summarised], len(episode)
-            shift = (values - mean).cumsum(0) / length
-            second = variance + ((values - mean).square() - variance).cumsum(0) / length
-            times = torch.ones_like(values[:, :1]).cumsum(0)
+        for values in self._alike(episodes):
+            length = values.shape[1]
+            shift = (values - mean).cumsum(1) / length
+            second = variance + ((values - mean).square() - variance).cumsum(1) / length
+            times = torch.ones_like(values[..., :1]).cumsum(1)
             columns = (
                 mean + shift,
                 (second - shift.square()).clamp(min=0).sqrt(),
-                values.cummax(0).values.maximum(high),
-                values.cummin(0).values.minimum(low),
+                values.cummax(1).values.maximum(high),
+                values.cummin(1).values.minimum(low),
                 times.maximum(shortest),
             )
-            rows.append(torch.cat(columns, 1))
+            rows.append(torch.cat(columns, 2).flatten(0, 1))
         return torch.cat(rows)
