@@ -77,7 +77,7 @@ def fully_paid(trainer: gp_rl.Trainer, batch: Batch, rewards: list[np.ndarray]) 
     twin.choose(batch, Allowance(0), 0)
     level = twin.forecast.step_rewards().mean() * twin.forecast.unit.scale
     true = torch.from_numpy(np.hstack(rewards))
-    return twin.objective(batch, (true - true.mean() + level) / twin.unit, critic)
+    return twin.valuer.objective(batch, (true - true.mean() + level) / twin.valuer.unit, critic)
 
 
 def partly_paid(

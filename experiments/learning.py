@@ -20,10 +20,16 @@ import gp_rl
 from gp_rl.runs.plots import curve, draw
 
 CHEETAH = {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80}
-PAPER_TASKS = [
-    f"{name}-v4" for name in ("InvertedDoublePendulum", "Hopper", "Walker2d", "HalfCheetah")
-]
-HUNDRED_SCORES = {"feedback": "episode", "budget": 100, "planned_iterations": 120}
+# The iterations and the seeds of each robot. The first two have learnt all that they will by then.
+ROBOTS = {
+    "InvertedDoublePendulum-v4": (120, 3),
+    "Hopper-v4": (120, 10),
+    "Walker2d-v4": (165, 5),
+    "HalfCheetah-v4": (165, 5),
+    "Swimmer-v4": (165, 2),
+    "Ant-v4": (165, 2),
+}
+HUNDRED_SCORES = {"feedback": "episode", "budget": 100}
 
 
 def hard_arms(task: HardReward) -> dict[str, dict[str, Any]]:
@@ -42,7 +48,8 @@ def hard_arms(task: HardReward) -> dict[str, dict[str, Any]]:
 
 
 # The defaults were tuned on seeds from 100 up.
-SEEDS = {"baselines": range(3), "comparison": range(5), "scores": range(3), "hard": range(3)}
+SEEDS = {"baselines": 3, "comparison": 5, "scores": 3, "hard": 3}
+OWN_SEEDS = {f"{env}: posterior": seeds for env, (_, seeds) in ROBOTS.items()}
 SUITES: dict[str, dict[str, dict[str, Any]]] = {
     "baselines": {
         f"full {algo} on {env}": {
@@ -67,7 +74,10 @@ SUITES: dict[str, dict[str, dict[str, Any]]] = {
         "kq-return, random": {**CHEETAH, "method": "kq-return", "selector": "random"},
     },
     "scores": {
-        **{f"{env}: posterior": {"env": env, **HUNDRED_SCORES} for env in PAPER_TASKS},
+        **{
+            f"{env}: posterior": {"env": env, **HUNDRED_SCORES, "planned_iterations": iterations}
+            for env, (iterations, _) in ROBOTS.items()
+        },
         "HalfCheetah-v4: full, 64 episodes": {
             "env": "HalfCheetah-v4",
             "method": "full",
@@ -104,6 +114,7 @@ def train(arm: str, settings: dict[str, Any], seed: int) -> dict[str, Any]:
         "seed": seed,
         "seconds": round(time.perf_counter() - started),
         "env_steps": trainer.metrics[-1]["env_steps"],
+        "extra_steps": trainer.metrics[-1].get("extra_steps", 0),
         **result,
         "return": np.round(returns, 2).tolist(),
         **({"coverage": round(trainer.metrics[-1]["coverage"], 3)} if trainer.best else {}),
@@ -130,5 +141,6 @@ def report(suite: str) -> None:
 if __name__ == "__main__":
     arguments = make_parser(__doc__, SUITES).parse_args()
     for name in arguments.suites:
-        run_missing(name, SUITES[name], SEEDS[name], train, arguments)
+        seeds = {arm: range(OWN_SEEDS.get(arm, SEEDS[name])) for arm in SUITES[name]}
+        run_missing(name, SUITES[name], seeds, train, arguments)
         report(name)

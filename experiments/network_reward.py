@@ -4,6 +4,7 @@ Importing it adds the methods `network` and `network-last`. Unlike the GP, it is
 the score is a sum or depends on the last state.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,17 @@ from gp_rl.envs.transitions import transitions
 from gp_rl.gp.episode.features import Standardiser
 from gp_rl.nets.descent import Descent
 from gp_rl.nets.layers import mlp
-from gp_rl.pg.agent.advantages import Critic, clock, estimate_advantages
+from gp_rl.pg.agent.advantages import Critic
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
+from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
+from gp_rl.pg.methods.base import Context, Estimator, Paid
+from gp_rl.pg.methods.noise import quieten, restlessness
 from gp_rl.pg.methods.pacing import Allowance, Pacer
+from gp_rl.pg.methods.valuing import Valuer
 from gp_rl.quadrature import Rule
+from gp_rl.reward_model.recipe import SHORT
 
 # The best of a search on episodes recorded with a tuning seed; see docs/results.md.
 HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = (32, 32), 3e-2, 1e-2, 100, 16
@@ -61,7 +66,7 @@ class NetworkReward(Estimator):
     critic_clocks = 1
 
     def __init__(self, context: Context) -> None:
-        self.context, self.pacer, self.horizon = context, Pacer(), 0
+        self.context, self.pacer, self.valuer = context, Pacer(), Valuer(context.learning)
         self.states = context.policy.encoder.size
         self.model = ScoreNetwork(
             self.seen(torch.zeros(1, self.states + len(context.columns))).shape[1]
@@ -80,24 +85,29 @@ class NetworkReward(Estimator):
         return self.model(torch.cat(episodes))
 
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
-        pacer = self.pacer
+        pacer, self.elapsed = self.pacer, allowance.elapsed
         count = pacer.next(allowance, DOUBT, False) if self.scores else pacer.first(allowance)
         return Rule(torch.arange(count), torch.ones(count).double() / max(count, 1), 0.0)
 
     def learn(
         self, batch: Batch, paid: Paid, critic: Critic, rng: np.random.Generator
     ) -> tuple[Objective, dict[str, Any]]:
-        config = self.context.learning
         policy, origin = self.context.policy, torch.zeros(())
         episodes = [transitions(e, policy.encoder, policy.actions, origin) for e in batch.source]
         self.episodes += [self.seen(episodes[index]) for index in paid.indices]
         self.scores += paid.totals.tolist()
         self.model.fit(self.episodes, torch.tensor(self.scores), rng)
-        self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
-        inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
-        rewards = self.rewards(episodes).double()
-        estimates = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
-        return plain_objective(batch, *estimates, torch.ones_like(rewards), config, inputs), {}
+        return self.objective(batch, self.rewards(episodes).double(), critic), {}
+
+    def objective(self, batch: Batch, rewards: Tensor, critic: Critic) -> Objective:
+        """With the critic and the exploration that `posterior` has for a plain sum."""
+        self.valuer.scored, long = True, (self.context.sandbox.time_limit or 0) > SHORT
+        self.ended = long * float(batch.terminated.float().mean())
+        entropy = restlessness(self.context.policy, self.ended, self.elapsed)
+        return replace(self.valuer.objective(batch, rewards, critic), entropy=entropy)
+
+    def after_update(self, agent: Agent, ledger: Any) -> None:
+        quieten(self.context, self.ended, self.elapsed)
 
 
 class LastStateNetwork(NetworkReward):

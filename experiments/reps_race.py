@@ -19,12 +19,14 @@ from timing import print_table
 
 import gp_rl
 
-TARGETS = {"Pendulum-v1": -200, "InvertedPendulum-v5": 1000, "Reacher-v5": -6}
+CAR = "MountainCarContinuous-v0"
+TARGETS = {"Pendulum-v1": -200, "InvertedPendulum-v5": 1000, "Reacher-v5": -6, CAR: 90}
 TASKS = {
     "Pendulum-v1": {"episodes": 20},
     # A random roll-out lasts five steps, so SAC keeps its own default of random steps.
     "InvertedPendulum-v5": {"episodes": 2, "learning_starts": 100},
     "Reacher-v5": {"episodes": 20},
+    CAR: {"episodes": 5},
 }
 SEEDS = {"REPS": range(5), "SAC": range(2)}
 CHECK_EVERY, LIMIT_SECONDS = 5, 45

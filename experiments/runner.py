@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 Run = dict[str, Any]
 Arms = Mapping[str, dict[str, Any]]
+Seeds = Iterable[int] | Mapping[str, Iterable[int]]  # the same for all arms, or each one's own
 
 
 def read(suite: str) -> list[Run]:
@@ -26,13 +28,15 @@ def read(suite: str) -> list[Run]:
     return sorted(map(json.loads, lines), key=lambda run: run["seed"])
 
 
-def missing(suite: str, arms: Arms, seeds: Iterable[int]) -> list[tuple[str, int]]:
+def missing(suite: str, arms: Arms, seeds: Seeds) -> list[tuple[str, int]]:
     done = {(result["arm"], result["seed"]) for result in read(suite)}
-    return [(arm, seed) for seed in seeds for arm in arms if (arm, seed) not in done]
+    own = seeds if isinstance(seeds, Mapping) else dict.fromkeys(arms, list(seeds))
+    waiting = [(arm, seed) for arm in arms for seed in own[arm] if (arm, seed) not in done]
+    return sorted(waiting, key=itemgetter(1))
 
 
 def run_missing(
-    suite: str, arms: Arms, seeds: Iterable[int], run: Callable[..., Run], how: argparse.Namespace
+    suite: str, arms: Arms, seeds: Seeds, run: Callable[..., Run], how: argparse.Namespace
 ) -> None:
     """Call `run(arm, settings, seed)` for what the suite's file lacks, and add each as it ends."""
     if not (waiting := missing(suite, arms, seeds)):

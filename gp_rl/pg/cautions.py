@@ -9,7 +9,6 @@ from gp_rl.runs.folder import Metrics
 
 HIGH_DOUBT, NARROW = 0.3, 0.05  # the second is a share of the scores' range
 LOW_COVERAGE, ENOUGH_PREDICTIONS = 0.7, 10
-CHECK = "check the policy with `gp-rl eval RUN --best --reward MODULE:FUNCTION`"
 
 
 def cautions(
@@ -21,17 +20,19 @@ def cautions(
     """
     if reason := why_no_estimate(ledger, combiner) or lack_of_signal(ledger, combiner, least=2):
         return [reason]
+    best = " --best" if last.get("best_iteration") else ""
+    check = f"check the policy with `gp-rl eval RUN{best} --reward MODULE:FUNCTION`"
     found = list(filter(None, [told_only_when_it_happens(ledger, combiner)]))
     if (doubt := last.get("doubt") or 0) > HIGH_DOUBT and not _best_is_known(last, checks, ledger):
         found.append(
             f"do not rely on the estimate: {doubt:.0%} of the differences between episodes are "
             f"still unknown to the model (doubt {doubt:.2f}). Pay for more scores, put all that "
-            f"the scorer looks at into the observation, and {CHECK}"
+            f"the scorer looks at into the observation, and {check}"
         )
     if len(checks) >= ENOUGH_PREDICTIONS and (held := coverage(checks)) < LOW_COVERAGE:
         found.append(
             f"do not rely on the interval: only {held:.0%} of the scores fell in theirs. Put all "
-            f"that the scorer looks at into the observation, and {CHECK}"
+            f"that the scorer looks at into the observation, and {check}"
         )
     if new_goal:
         found.append(

@@ -63,9 +63,8 @@ class Payments(Payer):
         progress = min((min(part / whole, 1.0) for part, whole in used if whole), default=0.0)
         due = self._setup.stage.due(plan, iteration) if self._setup.method.paces_itself else None
         most = int(min(most, budget_left, math.inf if due is None else max(due - spent, 0)))
-        return Allowance(
-            most, plan.paid == AUTO, budget_left, iterations_left, progress, due is not None
-        )
+        timing = progress, due is not None, iteration / (iteration + iterations_left)
+        return Allowance(most, plan.paid == AUTO, budget_left, iterations_left, *timing)
 
     def pay(self, proposal: Proposal, may_overtake: bool) -> None:
         """With `may_overtake` it returns as soon as a worker is free."""

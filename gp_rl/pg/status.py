@@ -154,8 +154,7 @@ def standing_checks(log: list[Metrics], ledger: Ledger, start: int = 0) -> list[
 
 def reps_cautions(log: list[Metrics], ledger: Ledger) -> list[str]:
     """Those of `Trainer` that do not rest on a best policy."""
-    found = cautions({}, standing_checks(log, ledger), ledger, Combiner(), False)
-    return [caution.replace(" --best", "") for caution in found]
+    return cautions({}, standing_checks(log, ledger), ledger, Combiner(), False)
 
 
 def best_in(row: Metrics) -> dict[str, Any] | None:

@@ -43,7 +43,7 @@ from gp_rl.runs.callbacks import Callback, asks_to_stop
 from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.export import export_policy
 from gp_rl.runs.folder import Metrics, PathLike, RunFolder
-from gp_rl.runs.user_code import NAMES, UserCode
+from gp_rl.runs.user_code import UserCode, by_name
 from gp_rl.seeds import Stream
 from gp_rl.settings import function_of
 
@@ -98,7 +98,7 @@ class Trainer:
         reward: RewardFunction | str | None = None,
         method: str = Plan.method,
         algo: str = Plan.algo,
-        episodes: int = Plan.episodes,
+        episodes: int | None = None,
         paid: int | str | None = None,
         budget: int | None = None,
         planned_iterations: int | None = None,
@@ -119,15 +119,10 @@ class Trainer:
         **settings: Any,
     ) -> None:
         env, reward = with_options(env, env_options), scorer_of(reward, command)
-        settings.update(method=method, algo=algo, episodes=episodes, paid=paid, budget=budget)
+        settings.update(method=method, algo=algo, paid=paid, budget=budget)
+        settings.update({} if episodes is None else {"episodes": episodes})
         settings.update(planned_iterations=planned_iterations, horizon=horizon, seed=seed)
-        given = dict(
-            zip(
-                NAMES,
-                (reward, kernel, combine, acquisition, terms, likelihood, policy),
-                strict=True,
-            )
-        )
+        given = by_name(reward, kernel, combine, acquisition, terms, likelihood, policy)
         store = None if out is None else Store(RunFolder(out))
         if store:
             store.folder.check_unused()
@@ -195,13 +190,7 @@ class Trainer:
         folder, self = RunFolder(run_folder), cls.__new__(cls)
         config = folder.config_of("train")
         refuse_unless_scoring(scoring)
-        given = dict(
-            zip(
-                NAMES,
-                (reward, kernel, combine, acquisition, terms, likelihood, policy),
-                strict=True,
-            )
-        )
+        given = by_name(reward, kernel, combine, acquisition, terms, likelihood, policy)
         code, store = UserCode(given, folder, config, moved, trust), Store(folder, config)
         checkpoint = read_checkpoint(folder, device=None)
         totals = {"budget": budget, "rounds": rounds, "planned_iterations": planned_iterations}

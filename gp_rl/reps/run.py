@@ -24,7 +24,7 @@ from gp_rl.reps.store import Store
 from gp_rl.rewards.calling import RewardFunction
 from gp_rl.rewards.command import scorer_of
 from gp_rl.rewards.config import Scoring, refuse_unless_scoring
-from gp_rl.rewards.labels import entry_of, has_label, label, mismatch
+from gp_rl.rewards.labels import entry_of, has_label, label
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.board import check_board, tensorboard_log
 from gp_rl.runs.consent import SOLVER
@@ -205,7 +205,7 @@ class Run(ScoredAgent):
         config = folder.config_of("reps")
         if config.get("mode") != cls.mode:
             raise UserError(f"{folder.path} has mode {config.get('mode')!r}, not {cls.mode!r}")
-        kernel = _kernel_for(folder, config, kernel, moved)
+        kernel = UserCode({"kernel": kernel}, folder, config, moved)["kernel"]
         refuse_unless_scoring(scoring)
         settings = {
             **migrated(config["settings"]),
@@ -245,17 +245,6 @@ class Run(ScoredAgent):
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise UserError(f"the learner in {folder.path} does not fit: {error!r}") from error
         return learner
-
-
-def _kernel_for(folder: RunFolder, config: dict[str, Any], kernel: Any, moved: bool) -> Any:
-    kernel = config.get("kernel_id") if kernel is None else kernel
-    if config.get("kernel") and kernel is None:
-        raise UserError(f"{folder.path} used the kernel {config['kernel']}; pass it as kernel")
-    if kernel is not None and not config.get("kernel"):
-        raise UserError(f"{folder.path} used the default kernel; pass none")
-    if not (moved or has_label(kernel, config.get("kernel") or None)):
-        raise UserError(mismatch("kernel", folder.path, config["kernel"], kernel))
-    return kernel
 
 
 def _replanned(

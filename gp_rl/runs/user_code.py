@@ -15,6 +15,11 @@ MAY_BE_ADDED = ("combine", "terms", "likelihood")  # the reward model follows th
 MUST_STAY = ("reward", "kernel", "policy")
 
 
+def by_name(*sources: Any) -> dict[str, Any]:
+    """From the order of `NAMES`."""
+    return dict(zip(NAMES, sources, strict=True))
+
+
 class UserCode:
     """What was `given`, or else stored in `config` by name. Nothing is imported here."""
 

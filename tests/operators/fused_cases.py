@@ -28,7 +28,11 @@ def check(back_end, nu, shape, device, dtype=torch.float32, long=300, width=7):
         )
 
     left = batch([3, long, 1, 1, 65, 17], 2 if shape == "columns" else 1)
-    right = None if shape == "symmetric" else batch([1] * 70 if shape == "points" else [long + 20, 2], 1)
+    right = (
+        None
+        if shape == "symmetric"
+        else batch([1] * 70 if shape == "points" else [long + 20, 2], 1)
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("gp_rl.operators.fused._back_end", lambda *_: back_end)
         found = episode_covariance(kernel, *left, other=right).to_dense()

@@ -175,6 +175,6 @@ def test_a_score_ends_at_the_time_limit_and_step_rewards_go_on(feedback, target)
     trainer._loop.propose()
     batch = trainer._loop.open.batch
     rewards = torch.ones(len(batch.states)).double()
-    objective = trainer.estimator.objective(batch, rewards, lambda s: 10 * rewards[: len(s)])
+    objective = trainer.estimator.valuer.objective(batch, rewards, lambda s: 10 * rewards[: len(s)])
     assert objective.value_targets[batch.last_steps].tolist() == [target] * len(batch)
     assert clock(batch, 2, 0.9)[:2, 0].tolist() == pytest.approx([0, 2 * 0.9 / 1.9])

@@ -81,12 +81,12 @@ def test_a_folder_says_what_it_needs(tmp_path):
     BatchREPS("toy", out=batch).learn(10)
     small_trainer(out=train).learn(1)
     for message, call in {
-        "pass it as kernel": lambda: OnlineREPS.load(custom, Homing),
+        "pass it to `load`": lambda: OnlineREPS.load(custom, Homing),
         "pass it as env": lambda: OnlineREPS.load(custom, kernel=lambda c: RBFKernel()).learn(1),
         "has mode 'batch'": lambda: OnlineREPS.load(batch),
         "does not fit": lambda: BatchREPS.load(batch, env="mountain-car"),
         "used the kernel .*, not .*RBF": lambda: OnlineREPS.load(custom, kernel=RBFKernel),
-        "used the default kernel": lambda: BatchREPS.load(batch, kernel=lambda c: RBFKernel()),
+        "without a kernel of yours": lambda: BatchREPS.load(batch, kernel=lambda c: RBFKernel()),
         "open it with Trainer.load": lambda: OnlineREPS.load(train),
         "open it with OnlineREPS.load": lambda: Trainer.load(batch),
     }.items():

@@ -10,24 +10,18 @@ from torch import Tensor
 from gp_rl.envs.rollout import untimed
 from gp_rl.pg.agent.acting import Actor
 from gp_rl.pg.agent.batch import Batch
-from gp_rl.pg.agent.policy import Gaussian, Policy, masked
+from gp_rl.pg.agent.policy import Gaussian
 from gp_rl.pg.agent.update import Agent
 from gp_rl.pg.methods.base import Context
 from gp_rl.pg.methods.candidates import noise_sizes, with_noise
 from gp_rl.pg.methods.edits import plan_of
+from gp_rl.pg.methods.noise import search_noise
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.methods.search import Found, Search, best_paid
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.seeds import Stream, derive_seeds
 
-NOISE_FALL = 1.5  # in the log of the actions' noise, over the run
-LIMIT_NOISE_FALL = 2.5  # the same, where there are limits
-# For long episodes: the entropy's weight at the start, the share of the run after which it is
-# gone, and how the highest log of the noise then moves from its first value.
-RESTLESSNESS, SETTLING, CEILINGS = 0.02, 0.6, (0.3, -1.3)
-ENTROPY_FLOORS = 0.8, 0.15  # shares of the highest entropy, at the start and at the end
-ENTROPY_GAIN = 3.0
 CHECK_EVERY, CHECK_ROUND = 5, 8  # in such iterations and rounds, the noiseless policy is paid for
 
 
@@ -73,7 +67,8 @@ class Explorer:
         context, model, iteration = self._context, self._model, self._context.sandbox.iteration
         picked = self._from_batch(batch, sorted(picks))
         asked = [*pending, *(model.recipe.steps(one.episode) for one in picked)]
-        noise, actor = math.exp(self._log_noise(allowance.progress)), Actor(context.policy)
+        noise = math.exp(search_noise(context.learning, allowance.progress))
+        actor = Actor(context.policy)
         search = Search(
             model, ledger, actor, context.sandbox, asked, noise, allowance.progress, seed
         )
@@ -98,41 +93,6 @@ class Explorer:
         starts = rng.integers(2**31, size=count).tolist()
         return list(map(Found, context.sandbox.roll_out(act, starts), starts))
 
-    def _log_noise(self, progress: float) -> float:
-        return self._context.learning.log_std - NOISE_FALL * progress
-
-    def entropy_weight(self, batch: Batch, progress: float) -> float:
-        """Pushes discrete actions back above their floor."""
-        policy = self._context.policy
-        if isinstance(policy.distribution, Gaussian):
-            return 0.0
-        outputs = masked(policy.network(batch.states), batch.masks)
-        entropy = float(policy.distribution.entropy(outputs).mean())
-        highest = float(np.log(policy.distribution.counts).sum())
-        if batch.masks is not None:
-            even = masked(torch.zeros_like(outputs), batch.masks)
-            highest = float(policy.distribution.entropy(even).mean())
-        floor = float(np.interp(progress, [0, 1], ENTROPY_FLOORS))
-        return ENTROPY_GAIN * max(floor - entropy / max(highest, 1e-9), 0)
-
-    def restlessness(self, batch: Batch, elapsed: float) -> float:
-        """An entropy weight for long episodes. While they end early, less noise always pays at
-        first, and a policy that follows that settles on a short dash or on standing still."""
-        if not isinstance(self._context.policy.distribution, Gaussian):
-            return 0.0
-        return RESTLESSNESS * float(batch.terminated.float().mean()) * max(1 - elapsed / SETTLING, 0)
-
-    def quieten(self, policy: Policy, elapsed: float) -> None:
-        """A policy keeps as far from a limit or a fall as its noise demands, and its own noise
-        falls too slowly."""
-        recipe, fall = self._model.recipe, math.inf
-        if recipe.combiner.limits:
-            fall = -LIMIT_NOISE_FALL * elapsed
-        elif not recipe.short:
-            fall = float(np.interp(elapsed, [SETTLING, 1], CEILINGS))
-        if isinstance(policy.distribution, Gaussian):
-            policy.distribution.log_std.clamp_(max=self._context.learning.log_std + fall)
-
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""
         policy = agent.policy
@@ -142,4 +102,4 @@ class Explorer:
             states = policy.scaler(policy.flatten(episode.observations))[:-1]
             agent.imitate(states, plan.float() if plan.is_floating_point() else plan)
         if self._context.plan.budget and isinstance(policy.distribution, Gaussian):
-            policy.distribution.log_std.fill_(self._log_noise(progress))
+            policy.distribution.log_std.fill_(search_noise(self._context.learning, progress))

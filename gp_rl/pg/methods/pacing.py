@@ -26,6 +26,7 @@ class Allowance(NamedTuple):
     iterations_left: float = math.inf
     progress: float = 0.0  # the share that is gone of both the budget and the iterations
     in_rounds: bool = False
+    elapsed: float = 0.0  # the share of the planned iterations that is gone; 0 past their end
     asked: bool = False  # the requests were made before a stop, so the choice will not be used
 
     @property
@@ -63,10 +64,7 @@ class Pacer:
         urgency = min(math.sqrt(doubt / ORDINARY_DOUBT), MOST_URGENCY) * (doubt > NO_DOUBT)
         self.owed += max(rate * (urgency + ALARM_URGENCY * alarmed), min(rate, AUDIT_RATE))
         # An alarm pays at once, and later iterations make up for it.
-        count = math.ceil(self.owed) if alarmed else int(self.owed + 1e-9)
-        count = max(min(count, allowance.most), 0)
-        self.owed = min(self.owed - count, 1.0)
-        return count
+        return self._settle(math.ceil(self.owed) if alarmed else int(self.owed + 1e-9), allowance)
 
     def next_search(self, allowance: Allowance, doubt: float, alarmed: bool) -> int:
         """Evenly, since each score may lead to a better episode. A search has its cost, so it is
@@ -76,6 +74,9 @@ class Pacer:
         last = min(allowance.iterations_left - 1, allowance.budget_left - self.owed) <= 0
         if self.owed + 1e-9 < min(2 * rate, SEARCH_GROUP) and not last:
             return 0
-        count = max(min(int(self.owed + 1e-9), allowance.most), 0)
+        return self._settle(int(self.owed + 1e-9), allowance)
+
+    def _settle(self, count: int, allowance: Allowance) -> int:
+        count = max(min(count, allowance.most), 0)
         self.owed = min(self.owed - count, 1.0)
         return count

@@ -12,24 +12,18 @@ from torch import Tensor
 from gp_rl.episodes import COMPARISON, VERDICTS
 from gp_rl.errors import look_up
 from gp_rl.gp.episode.terms.level_two import ENOUGH
-from gp_rl.gp.episode.unit import Unit, rounded
-from gp_rl.pg.agent.advantages import (
-    Critic,
-    advantages_and_targets,
-    clock,
-    estimate_advantages,
-    reward_weights,
-)
+from gp_rl.pg.agent.advantages import Critic, reward_weights
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.agent.update import Agent
-from gp_rl.pg.config import Learning
-from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
+from gp_rl.pg.methods.base import Context, Estimator, Paid
 from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
 from gp_rl.pg.methods.explorer import Explorer, all_alike
 from gp_rl.pg.methods.matches import matches_among
+from gp_rl.pg.methods.noise import floor_weight, quieten, restlessness
 from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
 from gp_rl.pg.methods.search import Found
+from gp_rl.pg.methods.valuing import Valuer
 from gp_rl.quadrature import SELECTORS, Rule
 from gp_rl.reward_model.choice import pick, safe_enough, uncertainty
 from gp_rl.reward_model.combined import CombinedForecast
@@ -47,12 +41,7 @@ FREE_DISTANCE, PENALTY = 5.0, 8.0
 OPTIMISED = 2.0  # a long search finds the model's errors, so intervals are this much wider there
 TRUST = 0.5  # deviations of the scores; a policy whose return is less sure waits for more
 FOUND_A_PAIR = 4  # episodes of a search, for each comparison
-WHOLE_TERMS = ("whole", "occupancy", "trace")
-SEARCH_SHARE = 0.5  # of the scores' variance; with more in those terms, a search pays
-WHOLE_SHARE = 0.3  # of the scores' variance; once those terms have this much, γ is 1
-WHOLE_LAMBDA = 0.6  # how far λ then moves towards 1: the critic cannot see an episode's past
-WHOLE_SMOOTHING = 0.15  # the share moves by this much an iteration, so that the critic can follow
-STEADY_UNIT = 1e-2, 1e6  # the critic's unit is renewed if the scores' changes by more than this
+SEARCH_SHARE = 0.5  # of the scores' variance; with more in whole-episode terms, a search pays
 
 
 class PosteriorReward(Estimator):
@@ -60,7 +49,6 @@ class PosteriorReward(Estimator):
     critic_clocks = 1
     default_selector = "search"
     reward_model: RewardModel
-    STORED = ("horizon", "whole_share", "scored", "unit")
 
     def __init__(self, context: Context) -> None:
         self.context, self.selector = context, str(context.surrogate.selector)
@@ -69,11 +57,7 @@ class PosteriorReward(Estimator):
         self.recipe = Recipe(context.spaces, context.code, settings, context.device)
         self.reward_model = RewardModel(self.recipe)
         self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
-        self.explorer = Explorer(context, self.reward_model)
-        self.horizon = 0  # the longest episode that was cut short
-        self.whole_share = 0.0
-        self.scored = False  # whether any payment was one score
-        self.unit: float | None = None  # of the rewards that the agent gets
+        self.explorer, self.valuer = Explorer(context, self.reward_model), Valuer(context.learning)
         self.pending: list[Tensor] = []  # episodes that are still being scored
 
     def _stored_parts(self) -> dict[str, Any]:
@@ -84,11 +68,13 @@ class PosteriorReward(Estimator):
         def fields(part: Any) -> dict[str, Any]:
             return {name: getattr(part, name) for name in part.STORED}
 
-        return fields(self) | {name: fields(part) for name, part in self._stored_parts().items()}
+        parts = self._stored_parts().items()
+        return fields(self.valuer) | {name: fields(part) for name, part in parts}
 
     def restore(self, checkpoint: dict[str, Any], ledger: Ledger) -> None:
         state, champion = checkpoint["method"], self.champion
-        for part, own in ((self, state), *((p, state[n]) for n, p in self._stored_parts().items())):
+        parts = ((part, state[name]) for name, part in self._stored_parts().items())
+        for part, own in ((self.valuer, state), *parts):
             vars(part).update({name: own[name] for name in part.STORED})
         same = self.reward_model.restore(checkpoint["reward_model"], ledger)
         if champion.episodes:
@@ -106,6 +92,8 @@ class PosteriorReward(Estimator):
         if first:
             self.reward_model.begin(self.episodes, seed)
             self.explorer.repeatable = all_alike(list(batch.states[batch.times == 0]))
+        # The share that ended early. Short episodes, such as designs, do so by their nature.
+        self._ended = 0.0 if self.recipe.short else float(batch.terminated.float().mean())
         with ledger.unchanging():
             present = set(ledger.ids(OPEN, iteration))
             pending = (name for name in ledger.ids(OPEN) if name not in present)
@@ -114,7 +102,7 @@ class PosteriorReward(Estimator):
         self._take_in(*news, self.episodes, seed)
         self.reward_model.failures.catch_up(ledger, iteration, self.episodes, seed)
         if first and self.informed:  # by inherited scores
-            self.whole_share = _whole_share(self.reward_model.chain.term_shares())
+            self.valuer.follow(self.reward_model.chain.term_shares(), 1.0)
 
     def reconsider(self, ledger: Ledger, seed: int) -> dict[str, Any]:
         """Take news in between iterations. Returns the log's entries that it changes."""
@@ -142,7 +130,7 @@ class PosteriorReward(Estimator):
         elif results and self.informed:
             self.record.check(model.chain.forecast(late), range(len(late)), results, seed)
         model.learn(results, late, anew, batch, seed)
-        self.scored |= self.informed and model.chain.gives_scores
+        self.valuer.scored |= self.informed and model.chain.gives_scores
 
     def pass_over(self) -> dict[str, Any]:
         self.champion.challengers += 1
@@ -205,7 +193,7 @@ class PosteriorReward(Estimator):
         """Until the first results come, they are taken to be scores."""
         context = self.context
         own_choice = context.code["acquisition"] is not None or context.surrogate.gradient_aware
-        scored = self.scored or not self.informed
+        scored = self.valuer.scored or not self.informed
         wholes = self.recipe.short and not context.plan.clip_steps
         return self.selector == "search" and wholes and scored and not own_choice
 
@@ -213,7 +201,7 @@ class PosteriorReward(Estimator):
     def _searches(self) -> bool:
         """Not for a controller whose score is a plain sum, mean or verdict on the last state. A
         few typical episodes teach that, and the best ones are merely the lucky ones."""
-        tangled = self.whole_share > SEARCH_SHARE and len(self.reward_model.taken) >= ENOUGH
+        tangled = self.valuer.whole_share > SEARCH_SHARE and len(self.reward_model.taken) >= ENOUGH
         return self._may_search and (self.explorer.repeatable or tangled or not self.informed)
 
     def _informative(
@@ -246,17 +234,12 @@ class PosteriorReward(Estimator):
     def after_update(self, agent: Agent, ledger: Ledger) -> None:
         if self._searches and self.informed:
             self.explorer.steer(agent, ledger, self._own_score, self._allowance.progress)
-        self.explorer.quieten(agent.policy, self._elapsed)
-
-    @property
-    def _elapsed(self) -> float:
-        """The share of the planned iterations that is gone."""
-        iteration = self.context.sandbox.iteration
-        return iteration / (iteration + self._allowance.iterations_left)
+        limits = bool(self.recipe.combiner.limits)
+        quieten(self.context, self._ended, self._allowance.elapsed, limits)
 
     def _gradient_root(self, batch: Batch, seed: int) -> Tensor:
         """(J, k): how the sketched gradient varies between the belief's draws."""
-        config = self._less_discounted() if self.scored else self.context.learning
+        config = self.valuer.config
         weights = reward_weights(batch, config, self.context.advantage_weights(batch, seed))
         # A reward that is the same at every step cancels against the critic's baseline.
         weights = weights - weights.mean(0)
@@ -295,14 +278,14 @@ class PosteriorReward(Estimator):
             model.learn(paid.scored, chosen, False, episodes, int(rng.integers(2**31)))
             self.forecast = model.chain.forecast(episodes, self.forecast)
             self.distances = model.chain.distance(episodes)
-            self.scored |= paid.has_scores or model.chain.gives_scores
+            self.valuer.scored |= paid.has_scores or model.chain.gives_scores
         if isinstance(self.forecast, CombinedForecast):
             metrics["components"] = self.forecast.component_means()
         rewards = self.forecast.step_rewards()
         penalty = self._penalty(rewards)
         metrics |= self._judge(penalty)
         metrics["parts"] = shares = model.chain.term_shares()
-        self.whole_share += WHOLE_SMOOTHING * (_whole_share(shares) - self.whole_share)
+        self.valuer.follow(shares)
         metrics["unscored_ground"] = outside_share(self.distances)
 
         if not (paid.scored or self._is_trusted()):
@@ -310,11 +293,12 @@ class PosteriorReward(Estimator):
         if model.has_conditions:
             rewards = model.outlook(self.forecast).step_rewards()
         rewards = rewards - penalty * (self.distances - self.free_distance).clamp(min=0)
-        objective = self.objective(batch, rewards * self._unit_factor(model.chain.unit), critic)
+        rewards = rewards * self.valuer.unit_factor(model.chain.unit)
+        objective, policy = self.valuer.objective(batch, rewards, critic), self.context.policy
         if self._searches:
-            weight = self.explorer.entropy_weight(batch, self._allowance.progress)
+            weight = floor_weight(policy, batch, self._allowance.progress)
         else:
-            weight = 0.0 if self.recipe.short else self.explorer.restlessness(batch, self._elapsed)
+            weight = restlessness(policy, self._ended, self._allowance.elapsed)
         return replace(objective, entropy=weight), metrics
 
     def _judge(self, penalty: float) -> dict[str, Any]:
@@ -352,42 +336,3 @@ class PosteriorReward(Estimator):
         spread = rewards.std(correction=0).hypot(rewards.new_tensor(1 / chain.usual_length))
         # While all scores are equal, a penalty would only end exploration.
         return float(PENALTY * spread * chain.unit.varied)
-
-    def _unit_factor(self, unit: Unit) -> float:
-        """From the GP's unit, which follows the scores, to a steady one for the critic."""
-        if not unit.varied:
-            return 1.0
-        if self.unit is None or not STEADY_UNIT[0] < unit.scale / self.unit < STEADY_UNIT[1]:
-            self.unit = unit.scale
-        return float(rounded(unit.scale / self.unit))
-
-    def objective(self, batch: Batch, rewards: Tensor, critic: Critic) -> Objective:
-        """A score ends with its episode. Per-step rewards go on past a time limit."""
-        config, everyone = self.context.learning, torch.full_like(rewards, 1 / len(batch))
-        if self.scored:
-            config = self._less_discounted()
-            self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
-        inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
-        if self.scored:
-            values = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
-        else:
-            values = advantages_and_targets(
-                batch, rewards, lambda s: critic(torch.nn.functional.pad(s, (0, 1))), config
-            )
-        return plain_objective(batch, *values, everyone, config, inputs)
-
-    def _less_discounted(self) -> Learning:
-        """Discounting the increments of a whole-episode term would change which episode is best.
-
-        For the other terms it only prefers sooner to later, and makes learning much faster.
-        """
-        config, degree = self.context.learning, min(self.whole_share / WHOLE_SHARE, 1.0)
-        return replace(
-            config,
-            gamma=1 - (1 - config.gamma) * (1 - degree),
-            gae_lambda=1 - (1 - config.gae_lambda) * (1 - WHOLE_LAMBDA * degree),
-        )
-
-
-def _whole_share(shares: dict[str, float]) -> float:
-    return sum(shares.get(name, 0) for name in WHOLE_TERMS)
