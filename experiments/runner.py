@@ -30,7 +30,7 @@ def read(suite: str) -> list[Run]:
 
 def missing(suite: str, arms: Arms, seeds: Seeds) -> list[tuple[str, int]]:
     done = {(result["arm"], result["seed"]) for result in read(suite)}
-    own = seeds if isinstance(seeds, Mapping) else dict.fromkeys(arms, list(seeds))
+    own = seeds if isinstance(seeds, Mapping) else dict.fromkeys(arms, tuple(seeds))
     waiting = [(arm, seed) for arm in arms for seed in own[arm] if (arm, seed) not in done]
     return sorted(waiting, key=itemgetter(1))
 

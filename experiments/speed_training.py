@@ -79,7 +79,7 @@ def rollouts(device: str) -> None:
 
 
 def trainer(device: str, **settings: Any) -> gp_rl.Trainer:
-    return gp_rl.Trainer(TASK, device=device, planned_iterations=120, **settings)
+    return gp_rl.Trainer(TASK, episodes=EPISODES, device=device, planned_iterations=120, **settings)
 
 
 def stable_baselines(device: str) -> Any:

@@ -27,7 +27,9 @@ def written() -> float:
 
 def writes(iterations: int, settings: dict[str, Any]) -> np.ndarray:
     with tempfile.TemporaryDirectory() as run:
-        trainer = gp_rl.Trainer("HalfCheetah-v4", planned_iterations=120, out=run, **settings)
+        trainer = gp_rl.Trainer(
+            "HalfCheetah-v4", episodes=64, planned_iterations=120, out=run, **settings
+        )
         marks = [written()]
         trainer.learn(iterations, lambda _: marks.append(written()))
     return np.diff(marks)

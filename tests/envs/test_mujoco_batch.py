@@ -88,3 +88,16 @@ def test_customised_tasks_take_the_general_path(monkeypatch):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     for source in ("Heavy-v0", lambda: gym.wrappers.ClipAction(gym.make("Hopper-v5"))):
         assert isinstance(make_simulator(source, 2), SeparateEnvs)
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_the_ant_ends_and_earns_as_gymnasiums_when_it_is_too_high(version):
+    name = f"Ant-v{version}"
+    simulator, env = make_simulator(name, 1), gym.make(name)
+    simulator.reset([0])
+    env.reset(seed=0)
+    simulator.positions[0, 2] = env.unwrapped.data.qpos[2] = 1.2
+    push = np.full((1, 8), 0.3, np.float32)
+    found, expected = simulator.step(np.arange(1), push), env.step(push[0])
+    assert found.terminated[0] and expected[2]
+    assert found.rewards[0] == pytest.approx(expected[1], rel=1e-12)
