@@ -9,7 +9,7 @@ import math
 import time
 from contextlib import ExitStack
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 from design_tasks import TASKS
@@ -17,6 +17,7 @@ from designs import best_known, geometric_mean, grouped, mean, print_table, regr
 from runner import Run, make_parser, read, run_missing
 
 import gp_rl
+from gp_rl.pg.methods.edits import edited
 from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Pacer
 from gp_rl.rewards.database import DONE
 
@@ -26,10 +27,19 @@ METHODS, EPISODE = "gp_rl.pg.methods.", "gp_rl.gp.episode."
 _paced = Pacer.next
 
 
+def plainly_edited(*arguments: Any) -> np.ndarray:
+    """The first draw chooses the kind of edit, and 1 is noise or a changed symbol."""
+    *others, rng = arguments
+    steered = Mock(wraps=rng, random=lambda size=None: 1.0 if size is None else rng.random(size))
+    return edited(*others, steered)
+
+
 # For each group, the tasks on which it acts and what is replaced.
 GROUPS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     ALL: ((*DESIGNS, CHEETAH), {}),
     "edits": (DESIGNS, {METHODS + "search.Search._breed": lambda *_: None}),
+    "edits other than noise": (DESIGNS, {METHODS + "search.edited": plainly_edited}),
+    "caution in picks": (DESIGNS[:2], {METHODS + "search.CAUTION": 0}),
     "Thompson sampling": (
         DESIGNS,
         {METHODS + "search.Search.boldness": property(lambda _: 0.0, lambda *_: None)},

@@ -22,12 +22,12 @@ from gp_rl.runs.plots import curve, draw
 CHEETAH = {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80}
 # The iterations and the seeds of each robot. The first two have learnt all that they will by then.
 ROBOTS = {
-    "InvertedDoublePendulum-v4": (120, 3),
+    "InvertedDoublePendulum-v4": (80, 3),
     "Hopper-v4": (120, 10),
     "Walker2d-v4": (165, 5),
     "HalfCheetah-v4": (165, 5),
-    "Swimmer-v4": (165, 2),
-    "Ant-v4": (165, 2),
+    "Swimmer-v4": (165, 1),
+    "Ant-v4": (165, 1),
 }
 HUNDRED_SCORES = {"feedback": "episode", "budget": 100}
 

@@ -54,11 +54,12 @@ def print_table(tasks: Tasks) -> None:
                 start = np.mean([run["return"][0] for run in reference])
                 gain = np.mean([final(run) for run in reference]) - start
                 share = f"{(np.mean(finals) - start) / gain:.0%}"
+            spread = number(np.std(finals, ddof=1)) if len(finals) > 1 else ""
             paid = np.mean([run["paid_episodes"][-1] for run in runs])
-            steps = np.mean([run["env_steps"] for run in runs])
+            steps = np.mean([run["env_steps"] + run.get("extra_steps", 0) for run in runs])
             print(
                 f"| {task} | {arm} | {paid:,.0f} | {steps / 1e6:.2f}M | {number(np.mean(finals))} "
-                f"| {number(np.std(finals, ddof=1))} | {'; '.join(map(number, finals))} | {share} |"
+                f"| {spread} | {'; '.join(map(number, finals))} | {share} |"
             )
     checked = [run for arms in tasks.values() for run in arms.get("posterior", [])]
     if checked:
@@ -71,7 +72,7 @@ def print_table(tasks: Tasks) -> None:
 
 def draw_side_by_side(tasks: Tasks, path: Path) -> None:
     """A column for each task: above against paid episodes, below against iterations."""
-    figure = Figure(figsize=(13, 6), layout="constrained")
+    figure = Figure(figsize=(max(13, 2.6 * len(tasks)), 6), layout="constrained")
     grid = figure.subplots(len(TRAIN), len(tasks), sharey="col")
     for column, (task, arms) in zip(grid.T, tasks.items(), strict=True):
         for axes, (axis, _) in zip(column, TRAIN, strict=True):

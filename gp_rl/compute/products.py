@@ -6,7 +6,7 @@ from torch import Tensor
 from gp_rl.compute.devices import with_all_digits
 from gp_rl.compute.threads import one_blas_thread
 
-LARGE, HUGE = 2**21, 2**32  # multiplications; above the second, torch's threads earn their keep
+LARGE, HUGE = 2**23, 2**32  # multiplications; above the second, torch's threads earn their keep
 
 
 def _work(left: Tensor, right: Tensor) -> int:

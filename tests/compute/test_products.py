@@ -4,7 +4,7 @@ import torch
 from gp_rl.compute.products import product, rough_product
 
 
-@pytest.mark.parametrize("rows", [3, 200])
+@pytest.mark.parametrize("rows", [3, 600])
 def test_the_products_are_torchs_and_pass_gradients_on(rows):
     left, right = torch.randn(rows, 300).double(), torch.randn(300, 50).double()
     for other in (right, left.mT):

@@ -20,7 +20,7 @@ from gp_rl.operators.covariance import dense_covariance
 CHUNK_VALUES = 2**19  # features made at a time, so that they stay in the cache
 GPU_CHUNK_VALUES = 2**25
 COMPILED_VALUES, COMPILED_COLUMNS = 2**17, 2  # less work is not worth compiling; more, a product
-COMPILED_EPISODES = 16
+EPISODE_VALUES = 2**10  # an episode's own calls cost about as much as this many values
 LIMIT = 30.0  # standard deviations; an input that was all but constant must not explode later
 WARP = 2.5  # standard deviations; the curves' resolution halves here
 BEND = 0.6  # the prior size of a square or a curve, against a line's
@@ -86,8 +86,8 @@ class InputFeatures:
             torch.addcmul(waves[order - 2], first, waves[order - 1], value=sign, out=waves[order])
         return features
 
-    def _suits_compiled(self, inputs: Tensor, episodes: int = 1) -> bool:
-        large = inputs.numel() >= COMPILED_VALUES or episodes >= COMPILED_EPISODES
+    def _suits_compiled(self, inputs: Tensor, episodes: int = 0) -> bool:
+        large = inputs.numel() + EPISODE_VALUES * episodes >= COMPILED_VALUES
         return inputs.is_cpu and large and inputs.is_contiguous() and self.curved > 0
 
     def _chunks(self, inputs: Tensor) -> Iterator[Tensor]:

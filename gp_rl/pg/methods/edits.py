@@ -27,11 +27,35 @@ def plan_of(actions: np.ndarray, kind: Actions) -> np.ndarray:
     return actions.reshape(len(actions), -1).astype(np.int64) - kind.start
 
 
-def edited(plan: np.ndarray, kind: Actions, size: float, rng: np.random.Generator) -> np.ndarray:
-    """With a few symbols changed, or with smooth noise of at most about the policy's `size`."""
-    if isinstance(kind, ContinuousActions):
-        noise = size * np.exp(rng.uniform(-2, 0.3)) * smooth_noise(*plan.shape, rng)
-        return plan + noise.astype(plan.dtype)
-    changed = rng.random(plan.shape) < rng.uniform(0, 2) / plan.size
-    changed.flat[rng.integers(plan.size)] = True
-    return np.where(changed, rng.integers(kind.counts, size=plan.shape), plan)
+def edited(
+    plan: np.ndarray,
+    better: np.ndarray,
+    worse: np.ndarray,
+    kind: Actions,
+    size: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """`better` and `worse` are two other plans. `size` is that of the policy's noise."""
+    plan, steps, way = plan.copy(), len(plan), rng.random()
+    shared = min(steps, len(better), len(worse))
+    start = rng.integers(shared)
+    stretch = slice(start, rng.integers(start, shared) + 1)
+    if not isinstance(kind, ContinuousActions):
+        if way < 0.25:
+            plan[stretch] = better[stretch]
+        elif way < 0.35:
+            plan = np.roll(plan, rng.choice([-1, 1]), 0)
+        else:
+            changed = rng.random(plan.shape) < rng.uniform(0, 2) / plan.size
+            changed.flat[rng.integers(plan.size)] = True
+            plan[changed] = rng.integers(kind.counts, size=plan.shape)[changed]
+    elif way < 0.35:  # differential evolution, which follows the model's slope
+        plan[:shared] += rng.uniform(0.2, 1) * (better[:shared] - worse[:shared])
+    elif way < 0.5:
+        kept = 1 / (1 + (np.arange(steps) / rng.uniform(1, steps)) ** 4)
+        plan += rng.uniform(0.3, 1) * (_cosines(steps) * kept @ _cosines(steps).T @ plan - plan)
+    else:
+        noise = size * np.exp(rng.uniform(-2, 0.3)) * smooth_noise(steps, plan.shape[1], rng)
+        rows = stretch if way < 0.65 else slice(None)
+        plan[rows] += noise[rows] * (2 if way < 0.65 else 1)
+    return plan

@@ -213,6 +213,8 @@ class PosteriorReward(Estimator):
         if selector == "search":
             # A controller's model needs typical episodes, and variance seeks the odd ones.
             typical = self._may_search and not self._searches
+            # But only those near an edge can show where it is that the scorer fails.
+            typical &= not self.reward_model.failures.weight
             selector = "random" if typical else "variance"
         rule = selector if acquisition is None else function_of("acquisition", acquisition)
         if rule == "variance" and self.context.surrogate.gradient_aware:

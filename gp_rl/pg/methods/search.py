@@ -18,6 +18,7 @@ from gp_rl.rewards.database import FAILED
 from gp_rl.rewards.ledger import Ledger
 
 GENERATIONS, PICKS_A_GENERATION = 3, 6  # a large round is searched for longer
+CAUTION = 4.0  # the most deviations that a pick takes off a candidate's value
 REPEATS, REPEAT_EVERY = 2, 20  # of the best episode, to see whether the scorer is noisy
 
 
@@ -103,17 +104,28 @@ class Search:
             parents = [(one.plan, one.start) for one in (*safe[:top], *bold[:top])]
             if not (generation and parents):
                 parents = [*parents[:: max(len(parents) // len(elders), 1)], *elders, *elders[:2]]
-            picked = [parents[row] for row in rng.integers(len(parents), size=width)]
-            plans = [edited(plan, self.kind, self.noise, rng) for plan, _ in picked]
-            starts = [start for _, start in picked]
+            worse = [one.plan for one in bold[2 * top : 16 * top]] or [plan for plan, _ in parents]
+            plans, starts = [], []
+            for first, second, third in rng.integers(
+                [len(parents)] * 2 + [len(worse)], size=(width, 3)
+            ):
+                others = parents[second][0], worse[third]
+                plans.append(edited(parents[first][0], *others, self.kind, self.noise, rng))
+                starts.append(parents[first][1])
             pool.add(pool.replay(plans, starts), starts)
 
     def _thompson(self, count: int, skip_first: bool) -> list[Candidate]:
-        """The best under each of several posterior draws, some damped and some made larger."""
+        """The best under each of several posterior draws, some damped and some made larger.
+
+        With continuous actions some picks also avoid what is unsure. Else a round whose model
+        points the wrong way would be lost as a whole.
+        """
         pool, rng, rows = self.candidates, self.rng, [0] * skip_first
+        spreads = pool.draws.std(1)
         for _ in range(min(count, len(pool.all) - skip_first)):
             deviations = pool.draws[:, rng.integers(pool.draws.shape[1])] - pool.means
             values = pool.means + self.boldness * rng.uniform(0, 2) * deviations
+            values -= self.continuous * CAUTION * rng.random() ** 2 * spreads
             values[rows] = -np.inf
             rows.append(int(values.argmax()))
         return [pool.all[row] for row in rows[skip_first:]]
