@@ -80,5 +80,7 @@ def draw_side_by_side(tasks: Tasks, path: Path) -> None:
         column[0].set_title(task)
     for axes in grid[:, 0]:
         axes.set_ylabel("return")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    lines, labels = grid[0, 0].get_legend_handles_labels()
+    names = [label.rpartition(" (")[0] for label in labels]  # the tasks differ in their seeds
+    figure.legend(lines, names, loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=90)
