@@ -141,6 +141,7 @@ ARMS = {
         "horizon": horizon,
         "method": method,
         "planned_iterations": ITERATIONS,
+        "episodes": 64,
         **settings,
     }
     for env, horizon in TASKS.items()

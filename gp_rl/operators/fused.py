@@ -23,7 +23,7 @@ from gp_rl.kernels.stationary import Stationary
 from gp_rl.operators.packed import Packed
 from gp_rl.operators.tiles import tiled_sum
 
-FEWEST_PAIRS = 2**18  # below this, tiles take about a millisecond and need no compiling
+FEWEST_PAIRS = 2**19  # below this, tiles take a millisecond or two and need no compiling
 # Columns; beyond, a matrix product is the better way. The last is for single points on a GPU.
 CPU_WIDTH, GPU_WIDTH, APART_WIDTH = 128, 32, 64
 GPU_LENGTH = 32  # mean steps of an episode; shorter ones leave a tile mostly empty

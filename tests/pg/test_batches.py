@@ -10,7 +10,7 @@ import torch
 
 import gp_rl
 from gp_rl.pg import abridging
-from gp_rl.pg.methods import noise
+from gp_rl.pg.methods import explorer, noise
 from tests.toys import Counting, Homing, parameters, small_trainer
 
 
@@ -95,3 +95,19 @@ def test_early_ends_raise_the_noise_at_first_and_lower_it_at_last(width, ends_ea
     # Three quarters are gone, which is 3/8 of the way from −0.2 to −1.8.
     assert (last_log_std(3, 3, EARLY=0) == pytest.approx(-0.8)) == ends_early
     assert last_log_std(3, 3) > -0.6
+
+
+def test_a_policy_that_fails_without_its_noise_does_not_become_the_best(monkeypatch):
+    settings = {"horizon": 130, "feedback": "episode", "policy_rate": 0.01}
+    usual, spoilt = (small_trainer(partial(Ledge, math.inf), **settings).learn(2) for _ in "ab")
+
+    def backwards(policy):
+        def act(observations, rng):
+            return (np.full((len(observations), 1), -1.0),) * 2
+
+        return act
+
+    before = spoilt.best.iteration
+    assert usual.learn(3).best.iteration > before
+    monkeypatch.setattr(explorer, "Actor", backwards)
+    assert spoilt.learn(3).best.iteration == before

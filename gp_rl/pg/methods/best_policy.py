@@ -156,11 +156,16 @@ class Champion:
         if self.episodes and not enters:
             return
         merit = judge.merit(forecast, distances)
-        if not self.episodes or merit >= self.merit:
-            self.iteration, self.merit = self.challengers, merit
-            self.episodes, self.shown = list(forecast.episodes), noiseless()
-            self.forecasts = [forecast, judge.chain.forecast(self.shown)]
-            self._show(judge)
+        if self.episodes and merit < self.merit:
+            return
+        trial = judge.chain.forecast(shown := noiseless())
+        # A policy may need its noise, and fail without it.
+        if self.episodes and judge.estimate(trial)[2] < self.estimate[1].minimum(merit):
+            return
+        self.iteration, self.merit = self.challengers, merit
+        self.episodes, self.shown = list(forecast.episodes), shown
+        self.forecasts = [forecast, trial]
+        self._show(judge)
 
     def forecast_anew(self, chain: Chain) -> None:
         self.forecasts = list(map(chain.forecast, (self.episodes, self.shown), self.forecasts))
