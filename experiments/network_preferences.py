@@ -12,18 +12,20 @@ import torch
 from torch import Tensor, nn
 
 from gp_rl.envs.transitions import transitions
-from gp_rl.episodes import Episode
+from gp_rl.episodes import COMPARISON, Episode
 from gp_rl.gp.episode.features import Standardiser
 from gp_rl.nets.layers import mlp
-from gp_rl.pg.agent.advantages import Critic, clock, estimate_advantages
+from gp_rl.pg.agent.advantages import Critic
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.methods import METHODS
-from gp_rl.pg.methods.base import Context, Estimator, Paid, plain_objective
+from gp_rl.pg.methods.base import Context, Estimator, Paid
 from gp_rl.pg.methods.explorer import Explorer
 from gp_rl.pg.methods.matches import matches_among
-from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
+from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, SITTINGS, Allowance, Pacer
+from gp_rl.pg.methods.valuing import Valuer
 from gp_rl.quadrature import Rule
+from gp_rl.reward_model.recipe import SHORT
 
 # The best of the settings in docs/verdict-results.md, on tuning seeds.
 MEMBERS, HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = 3, (32, 32), 1e-2, 1e-2, 20, 16
@@ -35,7 +37,8 @@ class Ensemble(Estimator):
     critic_clocks = 1
 
     def __init__(self, context: Context) -> None:
-        self.context, self.pacer, self.horizon = context, Pacer(), 0
+        self.context, self.pacer, self.valuer = context, Pacer(), Valuer(context.learning)
+        self.valuer.scored = True
         inputs = context.policy.encoder.size + len(context.columns)
         self.members = [mlp([inputs, *HIDDEN, 1], nn.SiLU) for _ in range(MEMBERS)]
         self.optimizers = [torch.optim.Adam(member.parameters(), RATE) for member in self.members]
@@ -54,13 +57,14 @@ class Ensemble(Estimator):
     def choose(self, batch: Batch, allowance: Allowance, seed: int) -> Rule:
         pacer, context = self.pacer, self.context
         self.episodes, self.found, self.matches = list(map(self.steps, batch.source)), [], []
-        first = not self.pairs
-        if (
-            count := pacer.first(allowance, True)
-            if first
-            else pacer.next(allowance, ORDINARY_DOUBT, False)
-        ):
-            found = Explorer(context, None).varied(count, seed)
+        if not self.pairs:
+            count = pacer.first(allowance, True)
+        elif batch.lengths.max() > SHORT:
+            count = pacer.next_sitting(allowance, context.sandbox.iteration, SITTINGS[COMPARISON])
+        else:
+            count = pacer.next(allowance, ORDINARY_DOUBT, False)
+        if count:
+            found = Explorer(context, None).varied(2 * count, seed)
             where = context.plan, context.sandbox.iteration, seed
             steps = [self.steps(one.episode) for one in found]
             used, self.matches = matches_among(steps, count, None, *where)
@@ -96,13 +100,10 @@ class Ensemble(Estimator):
             self.outcomes += paid.totals.tolist()
             self.counts = np.vstack([self.counts, rng.exponential(size=(len(paid.found), MEMBERS))])
             self.fit(rng)
-        points, config = self.standardise(torch.cat(self.episodes)), self.context.learning
+        points = self.standardise(torch.cat(self.episodes))
         each = torch.cat([member(points) for member in self.members], 1).double()
         rewards = ((each - each.mean(0)) / each.std(0).clamp(min=1e-9)).mean(1)
-        self.horizon = max(self.horizon, int((batch.lengths * ~batch.terminated).max()))
-        inputs = torch.cat([batch.states, clock(batch, self.horizon, config.gamma)], 1)
-        estimates = estimate_advantages(batch, rewards, critic(inputs), 0.0, config)
-        return plain_objective(batch, *estimates, torch.ones_like(rewards), config, inputs), {}
+        return self.valuer.objective(batch, rewards, critic), {}
 
 
 METHODS["ensemble"] = Ensemble

@@ -18,8 +18,8 @@ import gp_rl
 
 TASKS: dict[str, dict[str, Any]] = {
     "HalfCheetah": {"env": "HalfCheetah-v4", "horizon": 250, "planned_iterations": 80},
-    "Hopper": {"env": "Hopper-v4", "planned_iterations": 120},
-    "Walker2d": {"env": "Walker2d-v4", "planned_iterations": 120},
+    "Hopper": {"env": "Hopper-v4", "planned_iterations": 165},
+    "Walker2d": {"env": "Walker2d-v4", "planned_iterations": 165},
     "heating": {"env": "heating:Heating-v0", "planned_iterations": 100},
 }
 RATERS: dict[str, dict[str, float]] = {

@@ -16,7 +16,8 @@ def describe_iteration(metrics: Metrics) -> str:
     if not (key := next((key for key in RETURNS if metrics.get(key) is not None), None)):
         return f"no estimate  paid {metrics['paid_episodes']}"
     name = key.removeprefix("true_").replace("_", " ")
-    return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}"
+    note = "  stuck, so a new policy begins" * bool(metrics.get("restarted"))
+    return f"{name} {metrics[key]:.5g}  paid {metrics['paid_episodes']}{note}"
 
 
 def describe_rollout(metrics: Metrics) -> str:

@@ -10,7 +10,7 @@ import torch
 from gymnasium.envs.mujoco import MujocoEnv
 from mujoco.batch import Batch
 
-from gp_rl.envs.mujoco_tasks import TASKS, Physics
+from gp_rl.envs.mujoco_tasks import BY_TORSO, TASKS, Physics
 from gp_rl.envs.simulators import Transitions
 
 
@@ -34,9 +34,7 @@ class MujocoBatch:
         self.width, self.time_limit = width, time_limit
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
-        # Ant's speed is that of its torso as the integrator last placed it, and its contact
-        # forces need all of a simulation's data.
-        self._by_torso = entry_point.endswith(":AntEnv")
+        self._by_torso = entry_point in BY_TORSO
         threads = min(torch.get_num_threads(), width)
         self.batch = Batch(self.env.model, width, nthread=threads, persistent=self._by_torso)
         self.positions, self.velocities, self.controls, self.forces, self.sites = (

@@ -103,3 +103,6 @@ TASKS: dict[str, Task] = {
         ),
     )
 }
+# Ant's speed is that of its torso as the integrator last placed it, and its contact forces need all
+# of a simulation's data.
+BY_TORSO = {entry_point for entry_point in TASKS if entry_point.endswith(":AntEnv")}

@@ -59,6 +59,11 @@ def _check_size(held: int, each_step: int, elapsed: int, limit: int | None) -> N
         )
 
 
+def most_steps(horizon: int | None, time_limit: int | None) -> int | None:
+    """Of an episode, by the run's limit and the environment's."""
+    return min(filter(None, (horizon, time_limit)), default=None)
+
+
 def roll_out(
     simulator: Simulator, act: Act, ids: list[str], seeds: Sequence[int], horizon: int | None
 ) -> tuple[Episodes, list[np.ndarray]]:
@@ -110,7 +115,7 @@ def _roll_out(
     masks: list[np.ndarray | None] = []
     terminated, kind = np.zeros(len(ids), dtype=bool), actions_of(simulator.action_space)
     size, held = flatdim(simulator.observation_space), 0
-    limit = min(filter(None, (horizon, simulator.time_limit)), default=None)
+    limit = most_steps(horizon, simulator.time_limit)
     for first in range(0, len(ids), simulator.width):
         wave = seeds[first : first + simulator.width]
         live, names = np.arange(len(wave)), ids[first:]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gp_rl.compute.moments import unit
-from gp_rl.episodes import COMPARISON
+from gp_rl.episodes import PASS
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 
 if TYPE_CHECKING:
@@ -132,10 +132,10 @@ def _in_one_scale(model: EpisodeGP, means: Tensor, draws: Tensor, levels: Tensor
 
     divisors = spreads(draws)
     draws = draws / divisors
-    if likelihood.reports == COMPARISON:  # nor do they tell a level
+    if likelihood.reports != PASS:  # nor do comparisons and ratings tell a level
         draws[-1] = 0
     # The posterior means give the direction with less noise than the draws' own mean would.
     direction, rough = (means / spreads(means)).mean(1), draws.mean(1)
     mean = direction * (spreads(rough) / spreads(direction)) * likelihood.unit.varied
     mean[-1] = rough[-1]
-    return Belief(mean, draws, likelihood.scaled_levels(levels, divisors))
+    return Belief(mean, draws, likelihood.scaled_levels(levels, divisors, model.features @ draws))

@@ -21,7 +21,7 @@ from gp_rl.pg.agent.batch import Batch, flat_observations, make_batch
 from gp_rl.pg.agent.policy import Policy
 from gp_rl.pg.checkpoint import Proposal, Store, checkpoint_of
 from gp_rl.pg.history import History
-from gp_rl.pg.methods.base import Paid
+from gp_rl.pg.methods.base import RESTARTED, Paid
 from gp_rl.pg.methods.posterior import PosteriorReward
 from gp_rl.pg.payments import Payments
 from gp_rl.pg.setup import Learner, Setup
@@ -189,9 +189,11 @@ class Loop:
         paid = payments.paid(batch, proposal)
         if not (usable := paid.scored or self.learner.method.informed):
             payments.stop_for_want_of_scores(proposal)
-        with self._changing() as (_, method):
+        with self._changing() as (agent, method):
             notes = self._learn_from(batch, paid) if usable else NOTHING | method.pass_over()
-            if self.history.metrics:
+            if notes.get(RESTARTED):
+                agent.become(self.setup.new_agent())
+            elif self.history.metrics:
                 self._rescale(proposal.episodes)
             self.open, self.last_episodes = None, proposal.episodes
             self._record(proposal, notes, seconds + time.perf_counter() - started)

@@ -21,9 +21,7 @@ from gp_rl.pg.setup import Setup
 from gp_rl.quadrature import Rule
 from gp_rl.reward_model.capacity import check_count
 from gp_rl.rewards.database import DONE, OPEN
-from gp_rl.rewards.inspection import (
-    unmeasured,
-)
+from gp_rl.rewards.inspection import unmeasured
 from gp_rl.rewards.labels import has_label, label
 from gp_rl.rewards.ledger import INHERITED, Ledger
 from gp_rl.rewards.reading import read_results
@@ -63,8 +61,15 @@ class Payments(Payer):
         progress = min((min(part / whole, 1.0) for part, whole in used if whole), default=0.0)
         due = self._setup.stage.due(plan, iteration) if self._setup.method.paces_itself else None
         most = int(min(most, budget_left, math.inf if due is None else max(due - spent, 0)))
-        timing = progress, due is not None, iteration / (iteration + iterations_left)
-        return Allowance(most, plan.paid == AUTO, budget_left, iterations_left, *timing)
+        return Allowance(
+            most,
+            plan.paid == AUTO,
+            budget_left,
+            iterations_left,
+            progress,
+            in_rounds=due is not None,
+            elapsed=iteration / (iteration + iterations_left),
+        )
 
     def pay(self, proposal: Proposal, may_overtake: bool) -> None:
         """With `may_overtake` it returns as soon as a worker is free."""

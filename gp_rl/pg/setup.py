@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gp_rl.compute.devices import resolve_device
 from gp_rl.envs.making import make_simulator
+from gp_rl.envs.rollout import most_steps
 from gp_rl.envs.slot import EnvSlot, StoredEnv
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from gp_rl.episodes import COMPARISON, SCORE
@@ -43,15 +44,13 @@ class Setup:
     def __init__(self, env: Any, code: UserCode, settings: dict[str, Any], stage: Stage) -> None:
         plan, self.scoring, self.learning, surrogate = configure(settings)
         self.method = method = look_up("method", plan.method, METHODS)
-        self.stage = stage
+        self.plan, self.stage = plan, stage
         if plan.batch_steps:
-            self.plan = plan
             self.check_remembers("takes batch_steps")
         elif method.remembers and not {"episodes", "batch_steps"} & settings.keys():
             plan = replace(plan, batch_steps=BATCH_STEPS)
         self.masked = False  # whether the environment has been seen to give action masks
         if plan.rounds:
-            self.plan = plan
             self.check_remembers("pays in rounds")
             plan = in_rounds(plan, stage)
         self.plan, self.code = replace(plan, paid=paid_per_iteration(plan, method)), code
@@ -116,7 +115,7 @@ class Setup:
         before = earlier[-2]["env_steps"] if len(earlier) > 1 else 0
         length = (earlier[-1]["env_steps"] - before) / earlier[-1]["episodes"]
         # More than usual only make up for episodes that end before their time.
-        limit = min(filter(None, (plan.horizon, self.slot.env.time_limit)), default=length)
+        limit = most_steps(plan.horizon, self.slot.env.time_limit) or length
         count = min(plan.batch_steps / length, plan.episodes * min(limit / length, 2))
         paid = plan.paid if isinstance(plan.paid, int) else 1
         return max(round(count), plan.episodes // 4, paid, min(plan.episodes, 2))

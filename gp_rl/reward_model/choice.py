@@ -85,9 +85,27 @@ def pick_pairs(
     pairs = np.reshape(orders, (-1, 2))[:wanted]
     if forecast is None:
         return pairs.tolist()
-    first, second = pairs.T.tolist()
-    gaps = (forecast.mean[first] - forecast.mean[second]).abs()
-    unknown = (forecast.root[first] - forecast.root[second]).norm(dim=1)
-    # Two episodes that are the same have nothing to tell.
-    wrong = torch.special.ndtr(-gaps / unknown).where(unknown > 1e-6, 0).numpy(force=True) + 1e-9
+    wrong = _chance_of_swap(forecast)[tuple(pairs.T)]
     return pairs[rng.choice(len(pairs), count, False, wrong / wrong.sum())].tolist()
+
+
+def pick_rivals(forecast: Forecast, count: int, rng: np.random.Generator) -> list[int]:
+    """`count` episodes to rate, whose order is open and whose marks are too. Among episodes that
+    plainly differ, a rater's few marks would go on what is known already."""
+    marks = forecast.likelihood.simulate(forecast.levels, forecast.draws, forecast.noise, rng)
+    doubts = marks.std(1).numpy(force=True) + 1e-9
+    merits = _chance_of_swap(forecast) * np.outer(doubts, doubts)
+    picks = [int(np.sort(merits, 1)[:, -count:].sum(1).argmax())]
+    while len(picks) < min(count, len(merits)):
+        totals = merits[picks].sum(0)
+        totals[picks] = -1
+        picks.append(int(totals.argmax()))
+    return sorted(picks)
+
+
+def _chance_of_swap(forecast: Forecast) -> np.ndarray:
+    """(N, N): that the model has two episodes the wrong way round."""
+    gaps, root = (forecast.mean[:, None] - forecast.mean).abs(), forecast.root
+    unknown = torch.cdist(root, root)
+    # Two episodes that are the same have nothing to tell.
+    return torch.special.ndtr(-gaps / unknown).where(unknown > 1e-6, 0).numpy(force=True) + 1e-9

@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 from gp_rl.episodes import COMPARISON, PASS, RATING, Verdict
 from gp_rl.gp.episode.likelihoods.intervals import Intervals, tilted
+from gp_rl.gp.episode.likelihoods.ratings import as_comparisons, blur_and_cuts
 from gp_rl.gp.episode.likelihoods.verdicts import Verdicts
 from gp_rl.gp.episode.solver import Prior
 
@@ -42,9 +43,9 @@ def settled(features, verdicts, slip=SLIP):
     likelihood.observe([np.array([v.value]) for v in verdicts], torch.ones(len(verdicts)).double())
     with torch.no_grad():
         likelihood.log_blurs.fill_(2 * np.log(BLUR))
-        likelihood.log_offsets.fill_(-25)
+        likelihood.log_strictness.fill_(-25)
         likelihood.logit_slips.fill_(np.log(slip / (1 - slip)))
-        likelihood.log_widths.fill_(np.log(GAP))[0] = np.log(TIE)
+        likelihood.log_tie.fill_(np.log(TIE))
         for _ in range(10):
             prior = Prior(torch.ones(3).double(), None, torch.ones(()))
             posterior = likelihood.posterior(prior, torch.from_numpy(features))
@@ -62,7 +63,7 @@ def by_quadrature(verdicts, rows, slip):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", OUTCOMES)
+@pytest.mark.parametrize("kind", [PASS, COMPARISON])
 @pytest.mark.parametrize(
     ("slip", "shift", "ratios"), [(1e-9, 0.1, (0.85, 1.05)), (SLIP, 0.4, (0.85, 1.4))]
 )
@@ -79,6 +80,19 @@ def test_the_posterior_is_near_that_of_quadrature(kind, seed, slip, shift, ratio
     assert ratios[0] < found.min() and found.max() < ratios[1]
 
 
+def test_ratings_tell_less_than_to_one_who_knows_the_cut_points_and_are_no_surer_than_is_right():
+    """The reference is the ordinal likelihood that made them."""
+    shifts, ratios = [], []
+    for seed in range(20):
+        features, verdicts, rows = judged(RATING, seed)
+        mean, covariance = settled(features, verdicts)
+        true_mean, true_covariance = by_quadrature(verdicts[1:], rows, SLIP)
+        shifts.append((mean - true_mean) / np.sqrt(covariance.diagonal()))
+        ratios.append(np.sqrt(covariance.diagonal() / true_covariance.diagonal()))
+    assert np.sqrt(np.mean(np.square(shifts))) < 1
+    assert np.min(ratios) > 1 and np.median(ratios) < 1.7
+
+
 @pytest.mark.parametrize("kind", [PASS, COMPARISON])
 def test_for_one_verdict_it_is_exact(kind):
     features, verdicts, rows = judged(kind, 0, count=1)
@@ -92,6 +106,33 @@ def test_of_ratings_only_the_order_counts():
     other = [v._replace(value=v.value**3 - 40) for v in verdicts]
     for own, theirs in zip(settled(features, verdicts), settled(features, other), strict=True):
         np.testing.assert_array_equal(own, theirs)
+
+
+def pairs_of(marks, raters=None):
+    verdicts = map(Verdict, [RATING] * len(marks), marks, raters or [None] * len(marks))
+    return [(row, one.other) for row, one in as_comparisons(list(verdicts)) if one.other >= 0]
+
+
+def test_a_rating_is_held_against_the_nearest_marks_of_late():
+    assert pairs_of([1, 2, 2, 5, 3])[-3:] == [(4, 1), (4, 2), (4, 3)]
+    assert pairs_of([3] * 9) == []
+    assert max(pairs_of([5] + [4] * 20)) == (4, 0) and max(pairs_of([4] + [5] * 20)) == (16, 0)
+    assert max(pairs_of([1, 5] * 6, "ab" * 6)) == (3, 2)  # until each has two of their own
+
+
+def test_many_ratings_make_few_more_comparisons():
+    marks = np.random.default_rng(0).integers(5, size=2000).tolist()
+    assert 1500 < len(pairs_of(marks)) < 2800
+
+
+@pytest.mark.parametrize("blur", [0.125, 1.0])
+def test_a_steady_raters_cut_points_and_blur_are_found(blur):
+    rng, cuts = np.random.default_rng(0), [-1.0, 0.0, 1.5]
+    values = rng.normal(size=4000)
+    marks = np.searchsorted(cuts, values + blur * rng.normal(size=4000)) ** 2
+    found = blur_and_cuts(torch.from_numpy(values)[:, None], marks, torch.zeros(1))[:, 0]
+    assert found[0] == blur
+    np.testing.assert_allclose(found[1:], cuts, atol=0.1)
 
 
 def test_a_contradiction_cancels_out():

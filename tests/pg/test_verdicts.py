@@ -62,7 +62,12 @@ def test_verdicts_teach_the_slider_to_stop_at_1(feedback, judge):
     trainer = trained(judge, feedback=feedback, budget=40)
     success = trainer.evaluate(200, near, best=True).mean()
     assert success > 0.8  # a fifth of the first policy's episodes do
-    assert trainer.metrics[-1]["foreseen"] > 0.5
+    if judge is stars:  # it asks only about episodes whose marks are open
+        episodes = list(trainer.last_episodes)
+        marks = trainer.reward_model.predict(episodes).mean.round()
+        assert np.mean(marks == list(map(stars, episodes))) > 0.9
+    else:
+        assert trainer.metrics[-1]["foreseen"] > 0.5
     if judge is near:
         assert 0.6 < trainer.best.low < trainer.best.estimate < trainer.best.high <= 1
 
@@ -216,6 +221,17 @@ def test_a_strict_rater_does_not_make_her_episodes_look_bad():
             if sees or number < 8:
                 study.tell(episode.id, round(2 * (value + lead)), rater=rater)
     assert len(study.ledger.raters()) == 56 and agreement(study) > 0.9
+
+
+def test_a_rater_whose_standard_follows_the_episodes_is_understood():
+    """They come in rising order, each dozen shuffled, and get their rank among the last eight."""
+    rising, rng = sorted(walks(60), key=lambda walk: walk[0][-1, 0]), np.random.default_rng(0)
+    order, seen = rng.permuted(np.arange(60).reshape(-1, 12), axis=1).flat, []
+    study = OfflineStudy([rising[place] for place in order], 60, feedback="rating")
+    for episode in study.ask(60):
+        seen.append(value := position(episode))
+        study.tell(episode.id, int(sum(other < value for other in seen[-8:])) // 2)
+    assert agreement(study) > 0.9
 
 
 def test_a_study_learns_where_its_scorer_fails_and_what_keeps_a_limit():

@@ -59,6 +59,11 @@ class Agent:
             results = [job() for job in jobs]
         return dict(zip(("policy_loss", "critic_loss"), results, strict=True))
 
+    def become(self, other: "Agent") -> None:
+        """In place, since others hold the policy."""
+        self.policy_descent.restore(other.policy_descent.snapshot())
+        self.critic_descent.restore(other.critic_descent.snapshot())
+
     def imitate(self, states: Tensor, samples: Tensor) -> None:
         """Make these draws (S, ...) likelier in these `states` (S, F)."""
         ones = states.new_ones(len(states), 1)

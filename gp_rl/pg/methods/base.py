@@ -32,6 +32,8 @@ from gp_rl.rewards.ledger import Ledger
 from gp_rl.rewards.reading import Scored
 from gp_rl.runs.user_code import UserCode
 
+RESTARTED = "restarted"  # in the log, where a method has asked for a new policy
+
 
 @dataclass(frozen=True)
 class Context:

@@ -18,10 +18,12 @@ from gp_rl.pg.methods.edits import plan_of
 from gp_rl.pg.methods.noise import search_noise
 from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.pg.methods.search import Found, Search, best_paid
+from gp_rl.reward_model.choice import pick_rivals, safe_enough
 from gp_rl.reward_model.model import RewardModel
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.seeds import Stream, derive_seeds
 
+FOUND_A_RATING = 4  # episodes to choose among
 CHECK_EVERY, CHECK_ROUND = 5, 8  # in such iterations and rounds, the noiseless policy is paid for
 
 
@@ -84,14 +86,22 @@ class Explorer:
         episodes = self._context.sandbox.roll_out(untimed(partial(actor, rng=None)), starts)
         return recipe.all_steps(episodes)
 
-    def varied(self, pairs: int, seed: int) -> list[Found]:
-        """Episodes to make `pairs` from, with less and with more noise than the policy's. Those of
+    def varied(self, fewest: int, seed: int) -> list[Found]:
+        """Episodes to be judged, with less and with more noise than the policy's. Those of
         a batch all take about the same effort, so comparing them cannot show what effort costs."""
         context, rng = self._context, np.random.default_rng(seed)
-        actor, count = Actor(context.policy), max(context.plan.episodes // 4, 2 * pairs)
+        actor, count = Actor(context.policy), max(context.plan.episodes // 4, fewest)
         act = with_noise(actor, noise_sizes(actor, count, rng), rng)
         starts = rng.integers(2**31, size=count).tolist()
         return list(map(Found, context.sandbox.roll_out(act, starts), starts))
+
+    def rivals(self, count: int, seed: int) -> list[Found]:
+        """Episodes to rate."""
+        found, model = self.varied(FOUND_A_RATING * count, seed), self._model
+        episodes = model.recipe.steps_in(one.episode for one in found)
+        safe = safe_enough(model.failures.chances(episodes), count)
+        forecast = model.chain.forecast([episodes[row] for row in safe])
+        return [found[safe[k]] for k in pick_rivals(forecast, count, np.random.default_rng(seed))]
 
     def steer(self, agent: Agent, ledger: Ledger, own_score: float, progress: float) -> None:
         """After an update. A policy with one episode, worth `own_score`, can copy a better one."""

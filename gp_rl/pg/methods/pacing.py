@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from gp_rl.episodes import COMPARISON, RATING
+
 FIRST = 8  # payments before anything is known, if the budget is ample
 FEWEST_FIRST, FIRST_SHARE = 3, 1 / 8  # of a small budget
 FIRST_VERDICTS, VERDICTS_SHARE = 24, 1 / 4  # each tells at most a bit or two
@@ -14,6 +16,8 @@ MOST_URGENCY = 2.0
 ALARM_URGENCY = 1.5
 SEARCH_LEAD = 1.1  # times the even rate, so that the policy has time for the last scores
 SEARCH_GROUP = 4
+# Verdicts asked at once. A rater needs some episodes of one policy to find the range of marks.
+SITTINGS = {COMPARISON: 4, RATING: 12}
 AUDIT_RATE = 0.1  # a model that is sure may still be wrong, and only a payment can show it
 
 
@@ -75,6 +79,17 @@ class Pacer:
         if self.owed + 1e-9 < min(2 * rate, SEARCH_GROUP) and not last:
             return 0
         return self._settle(int(self.owed + 1e-9), allowance)
+
+    def next_sitting(self, allowance: Allowance, iteration: int, size: int) -> int:
+        """An equal share for each doubling of the iterations. A policy forms its habits early, and
+        keeps them even if the reward that it learnt them from is put right later."""
+        done, left, rate = max(iteration - 1, 1), allowance.budget_left - self.owed, OPEN_RATE
+        if math.inf not in (left, allowance.iterations_left):
+            rate = left * math.log1p(1 / done) / math.log1p(allowance.iterations_left / done)
+        self.owed += min(rate, FIRST_VERDICTS)
+        if self.owed < min(size, allowance.budget_left) / 2:
+            return 0
+        return self._settle(max(int(self.owed + 1e-9), size), allowance)
 
     def _settle(self, count: int, allowance: Allowance) -> int:
         count = max(min(count, allowance.most), 0)

@@ -9,20 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gp_rl.episodes import COMPARISON, VERDICTS
+from gp_rl.episodes import COMPARISON, RATING, VERDICTS
 from gp_rl.errors import look_up
 from gp_rl.gp.episode.terms.level_two import ENOUGH
 from gp_rl.pg.agent.advantages import Critic, reward_weights
 from gp_rl.pg.agent.batch import Batch
 from gp_rl.pg.agent.losses import Objective
 from gp_rl.pg.agent.update import Agent
-from gp_rl.pg.methods.base import Context, Estimator, Paid
+from gp_rl.pg.methods.base import RESTARTED, Context, Estimator, Paid
 from gp_rl.pg.methods.best_policy import Champion, Judge, TrackRecord, estimates
 from gp_rl.pg.methods.explorer import Explorer, all_alike
 from gp_rl.pg.methods.matches import matches_among
 from gp_rl.pg.methods.noise import floor_weight, quieten, restlessness
-from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
+from gp_rl.pg.methods.pacing import OPEN_RATE, ORDINARY_DOUBT, SITTINGS, Allowance, Pacer
 from gp_rl.pg.methods.search import Found
+from gp_rl.pg.methods.standstill import Plateau, with_modest_level
 from gp_rl.pg.methods.valuing import Valuer
 from gp_rl.quadrature import SELECTORS, Rule
 from gp_rl.reward_model.choice import pick, safe_enough, uncertainty
@@ -58,11 +59,12 @@ class PosteriorReward(Estimator):
         self.reward_model = RewardModel(self.recipe)
         self.pacer, self.record, self.champion = Pacer(), TrackRecord(), Champion()
         self.explorer, self.valuer = Explorer(context, self.reward_model), Valuer(context.learning)
+        self.plateau = Plateau()
         self.pending: list[Tensor] = []  # episodes that are still being scored
 
     def _stored_parts(self) -> dict[str, Any]:
-        parts = self.pacer, self.record, self.champion, self.explorer
-        return dict(zip(("pacer", "record", "best", "explorer"), parts, strict=True))
+        named = {name: getattr(self, name) for name in ("pacer", "record", "explorer", "plateau")}
+        return named | {"best": self.champion}
 
     def state(self) -> dict[str, Any]:
         def fields(part: Any) -> dict[str, Any]:
@@ -146,13 +148,17 @@ class PosteriorReward(Estimator):
 
         stray = self._stray(batch)
         count = self._count(allowance, self.record.take_surprise() or stray is not None)
-        self.free_distance = FREE_DISTANCE * allowance.rate_after(count)
+        rate = allowance.rate_after(count)
+        # Sittings come too seldom for the region to keep up with a policy that stays inside it.
+        self.free_distance = FREE_DISTANCE * max(rate, OPEN_RATE * bool(rate and self._sitting))
 
         self._allowance, self.found, self.matches, picks = allowance, [], [], list[int]()
         searched = self.explorer.share(count) if self._searches else 0
         if self.context.plan.feedback == COMPARISON:
             if count and not allowance.asked:
                 self._match(batch, count, searched, seed)
+        elif self._rates_rivals:
+            self.found = self.explorer.rivals(count, seed) if count and not allowance.asked else []
         else:
             if count > searched:
                 picks = self._informative(batch, targets, count - searched, stray, seed)
@@ -168,6 +174,8 @@ class PosteriorReward(Estimator):
             return allowance.most
         if not self.informed:
             return self.pacer.first(allowance, self.context.plan.feedback in VERDICTS)
+        if self._sitting:
+            return self.pacer.next_sitting(allowance, self.context.sandbox.iteration, self._sitting)
         doubt = self.doubt if self._outlook.unit.varied else 1.0
         if self.reward_model.chain.entries.form:
             # Evenly: verdicts never make a model sure, and the last iterations need some too.
@@ -175,13 +183,17 @@ class PosteriorReward(Estimator):
         pace = self.pacer.next_search if self._searches else self.pacer.next
         return pace(allowance, doubt, alarmed)
 
+    @property
+    def _sitting(self) -> int:
+        return 0 if self._searches else SITTINGS.get(self.context.plan.feedback, 0)
+
     def _search(self, batch: Batch, count: int, picks: list[int], seed: int) -> list[Found]:
         known = self.pending, self._ledger, self._allowance
         return self.explorer.search(batch, count, picks, *known, seed)
 
     def _match(self, batch: Batch, count: int, searched: int, seed: int) -> None:
         plan, iteration = self.context.plan, self.context.sandbox.iteration
-        found = self.explorer.varied(count, seed)
+        found = self.explorer.varied(2 * count, seed)
         found += self._search(batch, FOUND_A_PAIR * searched, [], seed) if searched else []
         chain = self.reward_model.chain if self.selector != "random" and self.informed else None
         episodes = self.recipe.steps_in(one.episode for one in found)
@@ -189,13 +201,22 @@ class PosteriorReward(Estimator):
         self.found = [found[row] for row in used]
 
     @property
-    def _may_search(self) -> bool:
-        """Until the first results come, they are taken to be scores."""
+    def _rates_rivals(self) -> bool:
+        rated = self.informed and self.forecast.likelihood.reports == RATING
+        return rated and self._chooses_freely and not self._searches
+
+    @property
+    def _chooses_freely(self) -> bool:
         context = self.context
         own_choice = context.code["acquisition"] is not None or context.surrogate.gradient_aware
+        return self.selector == "search" and not own_choice
+
+    @property
+    def _may_search(self) -> bool:
+        """Until the first results come, they are taken to be scores."""
         scored = self.valuer.scored or not self.informed
-        wholes = self.recipe.short and not context.plan.clip_steps
-        return self.selector == "search" and wholes and scored and not own_choice
+        wholes = self.recipe.short and not self.context.plan.clip_steps
+        return self._chooses_freely and wholes and scored
 
     @property
     def _searches(self) -> bool:
@@ -294,6 +315,11 @@ class PosteriorReward(Estimator):
             return None, metrics
         if model.has_conditions:
             rewards = model.outlook(self.forecast).step_rewards()
+        if self.forecast.likelihood.free_scale and not self.recipe.short:
+            iteration, elapsed = self.context.sandbox.iteration, self._allowance.elapsed
+            if self.plateau.is_reached(model.chain, self.forecast, iteration, elapsed):
+                return None, metrics | {RESTARTED: True}
+            rewards = with_modest_level(rewards, elapsed)
         rewards = rewards - penalty * (self.distances - self.free_distance).clamp(min=0)
         rewards = rewards * self.valuer.unit_factor(model.chain.unit)
         objective, policy = self.valuer.objective(batch, rewards, critic), self.context.policy

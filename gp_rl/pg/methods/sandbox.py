@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gp_rl.envs.rollout import TimedAct, roll_out_timed
+from gp_rl.envs.rollout import TimedAct, most_steps, roll_out_timed
 from gp_rl.envs.simulators import Simulator
 from gp_rl.episodes import Episodes, episode_id
 from gp_rl.pg.config import Plan
@@ -19,7 +19,7 @@ class Sandbox:
 
     def begin(self, iteration: int, time_limit: int | None, batch_size: int) -> None:
         """`time_limit` is the environment's own."""
-        self.time_limit = min(filter(None, (self._plan.horizon, time_limit)), default=None)
+        self.time_limit = most_steps(self._plan.horizon, time_limit)
         self.iteration, self.steps, self._batch_size = iteration, 0, batch_size
         self.own_rewards: dict[str, np.ndarray] = {}
 

@@ -10,36 +10,33 @@ from torch import Tensor
 from gp_rl.episodes import COMPARISON, PASS, RATING, SCORE, Verdict
 from gp_rl.gp.episode.likelihoods.base import SAMPLES, ScoreLikelihood, Sites
 from gp_rl.gp.episode.likelihoods.intervals import Intervals, Tilted, cavities, sites, tilted
+from gp_rl.gp.episode.likelihoods.ratings import blur_and_cuts
 from gp_rl.gp.episode.likelihoods.student import Student
-from gp_rl.gp.episode.likelihoods.verdict_layout import GUESSES, Layout
+from gp_rl.gp.episode.likelihoods.verdict_layout import OUTCOMES, Layout
 from gp_rl.gp.episode.priors import add_log_variance, prior_slopes
 from gp_rl.gp.episode.solver import Posterior, Prior
 from gp_rl.gp.episode.unit import Unit
 
 # The priors' centres. Blurs and slips are for passes, ratings and comparisons in turn.
 LOG_BLURS, LOGIT_SLIPS = (-6.0, -6.0, -7.0), (-3.5, -3.0, -2.0)
-LOG_OFFSETS = -5.0, -9.0  # the variances of a rater's strictness, and of a step of its drift
-TIE, SPAN = 0.02, 0.6  # half the band for ties; and from the lowest cut-point to the highest
+LOG_STRICTNESS = -5.0  # its variance between raters
+TIE = 0.02  # half the band for ties
 SLIP_SPREAD, WIDTH_SPREAD = 0.6, 1.5
-KIND_LEVEL = 100.0  # the variance of where another kind's threshold lies
+KIND_LEVEL = 100.0  # the variance of where the threshold for a pass lies
 SWEEPS, FIRST_SWEEPS, DAMPING = 2, 16, 0.5
-HELD_OUT, SLIP, SCALED = (
-    0,
-    1,
-    2,
-)  # rows of `noise_levels`; from the last on, the blur and cut-points
+HELD_OUT, SLIP, SCALED = range(3)  # rows of `noise_levels`; then the blur and cut-points
 
 
 class Verdicts(ScoreLikelihood):
     """A verdict tells between which bounds u + noise lies, unless it is a slip.
 
-    u is an episode's latent value less its rater's offset, or the difference of two episodes'.
+    u is an episode's latent value less its rater's strictness, or the difference of two episodes'.
     Predictions are of one kind, `reports`: scores if there are any, or else the chance of a pass,
     the rating, or for comparisons the latent value.
     """
 
     additive = False
-    log_widths: Tensor
+    log_tie: Tensor
     sites: Tensor
     layout: Layout
 
@@ -48,9 +45,9 @@ class Verdicts(ScoreLikelihood):
         self.verdicts: list[Verdict] = []
         self.scores, new = Student(), self.lengths.new_tensor
         add_log_variance(self, "log_blurs", new(LOG_BLURS))
-        add_log_variance(self, "log_offsets", new(LOG_OFFSETS))
+        add_log_variance(self, "log_strictness", new([LOG_STRICTNESS]))
         self.register_buffer("logit_slips", new(LOGIT_SLIPS))
-        self.register_buffer("log_widths", new([math.log(TIE)]))
+        self.register_buffer("log_tie", new([math.log(TIE)]))
         self.register_buffer("sites", self.lengths.new_zeros(2, 0))
 
     def observe(self, rewards: Sequence[np.ndarray], lengths: Tensor) -> None:
@@ -66,14 +63,10 @@ class Verdicts(ScoreLikelihood):
             self.sites, (0, len(layout.guess) - self.sites.shape[1])
         )
         self.targets = lengths.new_zeros(len(layout.firsts))
-        gaps = layout.cuts.shape[1] - 1
-        self._usual_widths = lengths.new_tensor([TIE, *[SPAN / (gaps + 1)] * gaps]).log()
-        if len(self.log_widths) != 1 + gaps:  # a new mark
-            self.log_widths = torch.cat([self.log_widths[:1], self._usual_widths[1:]])
 
     def _intervals(self) -> Intervals:
         layout = self.layout
-        low, high = layout.bounds @ self.log_widths.exp() + layout.open_ends
+        low, high = layout.bounds * self.log_tie.exp()
         blur, slip = layout.kinds @ self.log_blurs.exp(), layout.kinds @ self.logit_slips.sigmoid()
         return Intervals(low, high, blur, slip, layout.guess)
 
@@ -82,8 +75,9 @@ class Verdicts(ScoreLikelihood):
         if not self.verdicts:
             return Posterior(prior, features, self.targets, self.targets)
         layout = self.layout
-        offsets = torch.cat([features.new_tensor([KIND_LEVEL]), self.log_offsets.exp()])
-        variances = torch.cat([prior.deviations.square(), offsets[layout.purposes]])
+        offsets = self.log_strictness.exp().repeat(layout.offsets.shape[1])
+        offsets[: layout.thresholds] = KIND_LEVEL
+        variances = torch.cat([prior.deviations.square(), offsets])
         prior = Prior(variances, None, prior.step_noise)
         rows = torch.cat([layout.of_rows(features), layout.offsets], 1)
         with torch.no_grad():
@@ -101,7 +95,7 @@ class Verdicts(ScoreLikelihood):
             both = torch.cat([of_scores, self.sites], 1)
             cavity = cavities(gram, both[0], both[1], slice(count, None))
             self._tilted: Tilted = tilted(outcomes, *cavity)
-            self.sites = self.sites.lerp(sites(self._tilted, *cavity), DAMPING)
+            self.sites = self.sites.lerp(self.layout.worths * sites(self._tilted, *cavity), DAMPING)
         self.targets = torch.cat([self.scores.targets, self.sites[1] / self.sites[0]])
 
     def training_noise(self) -> Tensor:
@@ -118,7 +112,7 @@ class Verdicts(ScoreLikelihood):
         return Sites(used.nonzero()[:, 0].tolist(), mixing[:, used], targets[rows], noise[rows])
 
     def coordinates(self) -> list[Tensor]:
-        own = [self.log_blurs, self.log_offsets, self.logit_slips, self.log_widths]
+        own = [self.log_blurs, self.log_strictness, self.logit_slips, self.log_tie]
         return own * bool(self.verdicts) + self.scores.coordinates() * bool(
             len(self.scores.lengths)
         )
@@ -131,17 +125,16 @@ class Verdicts(ScoreLikelihood):
         if not self.verdicts:
             return features[:, :0]
         layout, found = self.layout, self._tilted
-        by_width = (
-            found.by_low[:, None] * layout.bounds[0] + found.by_high[:, None] * layout.bounds[1]
-        )
+        moving = layout.bounds.nan_to_num(posinf=0, neginf=0) * self.log_tie.exp()
+        by_log_tie = found.by_low * moving[0] + found.by_high * moving[1]
 
         def summed(rows: Tensor, offset: Tensor | float = 0.0, spread: float = math.inf) -> Tensor:
             """Of rows (n, c) of gradients, and of a normal prior."""
             own = rows.sum(0) - offset / spread**2, rows.square().sum(0) + 1 / spread**2
             return torch.stack(own)
 
-        of_offsets = features[:, features.shape[1] - len(layout.purposes) :]
-        of_offsets = features.new_zeros(2, 3).index_add_(1, layout.purposes, of_offsets)[:, 1:]
+        raters = layout.offsets.shape[1] - layout.thresholds
+        of_offsets = features[:, features.shape[1] - raters :].sum(1, keepdim=True)
         variances = torch.cat([summed(found.by_log_blur[:, None] * layout.kinds), of_offsets], 1)
         variances[0] += prior_slopes(self)[: variances.shape[1]]
         parts = [
@@ -149,9 +142,7 @@ class Verdicts(ScoreLikelihood):
             summed(
                 found.by_logit_slip[:, None] * layout.kinds, self.logit_slips - centres, SLIP_SPREAD
             ),
-            summed(
-                by_width * self.log_widths.exp(), self.log_widths - self._usual_widths, WIDTH_SPREAD
-            ),
+            summed(by_log_tie[:, None], self.log_tie - math.log(TIE), WIDTH_SPREAD),
         ]
         if count := len(layout.scored):
             parts.append(self.scores.slopes(posterior, features, totals[:, :count], steps))
@@ -161,35 +152,36 @@ class Verdicts(ScoreLikelihood):
         if self.additive or not self.verdicts:
             return self.scores.noise_levels()
         kind = (PASS, RATING, COMPARISON).index(self.reports)
-        cuts = (
-            self.layout.cuts @ self.log_widths.exp()
-            if self.reports == RATING
-            else self.lengths.new_zeros(1)
-        )
         first = (
             self._tilted.log_chance.sum(),
             self.logit_slips[kind].sigmoid(),
             (self.log_blurs[kind] / 2).exp(),
         )
-        return torch.cat([torch.stack(first), cuts])
+        return torch.stack(first)
 
-    def scaled_levels(self, levels: Tensor, divisors: Tensor) -> Tensor:
-        return torch.cat([levels[:SCALED], levels[SCALED:] / divisors])
+    def scaled_levels(self, levels: Tensor, divisors: Tensor, values: Tensor) -> Tensor:
+        """With cut-points, for draws that were divided so. `values` (n, k) are the episodes'."""
+        head, blur, marks = levels[:SCALED], levels[SCALED:] / divisors, self.layout.marks
+        if self.reports == RATING:
+            return torch.cat([head, blur_and_cuts(values[[*marks]], [*marks.values()], head[SLIP])])
+        return torch.cat([head, blur, *[0 * blur] * (self.reports == PASS)])
 
     def noise(self, levels: Tensor, draws: Tensor, lengths: Tensor) -> Tensor:
         """An outcome that is all but certain tells little, as if it were very noisy."""
         if self.additive or not self.verdicts:
             return self.scores.noise(levels, draws, lengths)
         blur = levels[SCALED].square() + draws.var(1, correction=0, keepdim=True)
-        if self.reports == COMPARISON or len(levels) == SCALED + 1:
+        if len(levels) == SCALED + 1:
             return blur
         gaps = (draws.mean(1, keepdim=True) - levels[SCALED + 1 :].mean(1)).square().amin(1, True)
         return blur * (gaps / blur / 2).clamp(max=10).exp()
 
     def _outcomes(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The values of the reported kind, and the chance that a slip gives each."""
-        marks = self.layout.marks
-        guesses = GUESSES[PASS] if self.reports == PASS else dict.fromkeys(marks, 1 / len(marks))
+        marks = sorted({*self.layout.marks.values()})
+        guesses = {mark: 1 / len(marks) for mark in marks}
+        if self.reports == PASS:
+            guesses = {value: guess for value, (*_, guess) in OUTCOMES[PASS].items()}
         return like.new_tensor(list(guesses)), like.new_tensor(list(guesses.values()))
 
     def _above(self, levels: Tensor, draws: Tensor) -> Tensor:
