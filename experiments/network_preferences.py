@@ -2,7 +2,7 @@
 small networks, each fitted to its own resample by a Bradley-Terry loss that allows for slips.
 
 Importing it adds the method `ensemble`. It gets random pairs of the same varied episodes as
-`posterior`, at the same pace, and is told that a score is a sum.
+`posterior`, at an even pace, and is told that a score is a sum.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gp_rl.envs.transitions import transitions
-from gp_rl.episodes import COMPARISON, Episode
+from gp_rl.episodes import Episode
 from gp_rl.gp.episode.features import Standardiser
 from gp_rl.nets.layers import mlp
 from gp_rl.pg.agent.advantages import Critic
@@ -22,10 +22,9 @@ from gp_rl.pg.methods import METHODS
 from gp_rl.pg.methods.base import Context, Estimator, Paid
 from gp_rl.pg.methods.explorer import Explorer
 from gp_rl.pg.methods.matches import matches_among
-from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, SITTINGS, Allowance, Pacer
+from gp_rl.pg.methods.pacing import ORDINARY_DOUBT, Allowance, Pacer
 from gp_rl.pg.methods.valuing import Valuer
 from gp_rl.quadrature import Rule
-from gp_rl.reward_model.recipe import SHORT
 
 # The best of the settings in docs/verdict-results.md, on tuning seeds.
 MEMBERS, HIDDEN, RATE, SPARSITY, UPDATES, MINIBATCH = 3, (32, 32), 1e-2, 1e-2, 20, 16
@@ -59,8 +58,6 @@ class Ensemble(Estimator):
         self.episodes, self.found, self.matches = list(map(self.steps, batch.source)), [], []
         if not self.pairs:
             count = pacer.first(allowance, True)
-        elif batch.lengths.max() > SHORT:
-            count = pacer.next_sitting(allowance, context.sandbox.iteration, SITTINGS[COMPARISON])
         else:
             count = pacer.next(allowance, ORDINARY_DOUBT, False)
         if count:

@@ -85,7 +85,9 @@ def pick_pairs(
     pairs = np.reshape(orders, (-1, 2))[:wanted]
     if forecast is None:
         return pairs.tolist()
-    wrong = _chance_of_swap(forecast)[tuple(pairs.T)]
+    first, second = pairs.T.tolist()
+    unknown = (forecast.root[first] - forecast.root[second]).norm(dim=1)
+    wrong = _chance_of_swap(forecast.mean[first] - forecast.mean[second], unknown)
     return pairs[rng.choice(len(pairs), count, False, wrong / wrong.sum())].tolist()
 
 
@@ -94,7 +96,10 @@ def pick_rivals(forecast: Forecast, count: int, rng: np.random.Generator) -> lis
     plainly differ, a rater's few marks would go on what is known already."""
     marks = forecast.likelihood.simulate(forecast.levels, forecast.draws, forecast.noise, rng)
     doubts = marks.std(1).numpy(force=True) + 1e-9
-    merits = _chance_of_swap(forecast) * np.outer(doubts, doubts)
+    mean, root = forecast.mean, forecast.root
+    merits = _chance_of_swap(mean[:, None] - mean, torch.cdist(root, root)) * np.outer(
+        doubts, doubts
+    )
     picks = [int(np.sort(merits, 1)[:, -count:].sum(1).argmax())]
     while len(picks) < min(count, len(merits)):
         totals = merits[picks].sum(0)
@@ -103,9 +108,8 @@ def pick_rivals(forecast: Forecast, count: int, rng: np.random.Generator) -> lis
     return sorted(picks)
 
 
-def _chance_of_swap(forecast: Forecast) -> np.ndarray:
-    """(N, N): that the model has two episodes the wrong way round."""
-    gaps, root = (forecast.mean[:, None] - forecast.mean).abs(), forecast.root
-    unknown = torch.cdist(root, root)
+def _chance_of_swap(gaps: Tensor, unknown: Tensor) -> np.ndarray:
+    """That the model has two episodes the wrong way round, by their gap and its deviation."""
     # Two episodes that are the same have nothing to tell.
-    return torch.special.ndtr(-gaps / unknown).where(unknown > 1e-6, 0).numpy(force=True) + 1e-9
+    chances = torch.special.ndtr(-gaps.abs() / unknown).where(unknown > 1e-6, 0)
+    return chances.numpy(force=True) + 1e-9

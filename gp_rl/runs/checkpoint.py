@@ -80,7 +80,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         } | method["best"]
         method["record"] |= {"errors": [], "judged": 0, "foreseen": 0}
         method["explorer"] = {"repeatable": False}
-        method["plateau"] = {"landmark": None, "since": 0}
+        method["plateau"] = {"landmark": None, "updates": 0}
     return {"goals": 0} | old | {"version": 2, "reward_model": model}
 
 

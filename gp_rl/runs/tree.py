@@ -39,7 +39,9 @@ def flatten(tree: Any) -> dict[str, Tensor]:
         return node
 
     text = json.dumps(outline(tree, "")).encode()
-    return {OUTLINE: torch.tensor(np.frombuffer(text, np.uint8)), **tensors}
+    flat = {OUTLINE: torch.tensor(np.frombuffer(text, np.uint8)), **tensors}
+    tensors.clear()  # `outline` refers to itself, and would keep them alive until a collection
+    return flat
 
 
 def unflatten(tensors: dict[str, Tensor], device: torch.device | str) -> Any:

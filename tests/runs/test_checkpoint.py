@@ -1,6 +1,8 @@
 """A checkpoint's fields are a format: the manual lists them, and the code's attributes are free."""
 
+import gc
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -78,3 +80,14 @@ def test_a_folder_of_format_1_keeps_its_flat_network_for_images(tmp_path):
     config.write_text(old)
     for count in (2, 3):
         assert len(Trainer.load(tmp_path, images).learn(1).metrics) == count
+
+
+def test_flattening_keeps_no_tensor_alive():
+    alive = weakref.ref((tree := {"features": [torch.zeros(3)]})["features"][0].untyped_storage())
+    gc.disable()
+    try:
+        assert len(flatten(tree)) == 2 and alive() is not None
+        tree.clear()
+        assert alive() is None
+    finally:
+        gc.enable()

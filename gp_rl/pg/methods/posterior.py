@@ -42,6 +42,8 @@ FREE_DISTANCE, PENALTY = 5.0, 8.0
 OPTIMISED = 2.0  # a long search finds the model's errors, so intervals are this much wider there
 TRUST = 0.5  # deviations of the scores; a policy whose return is less sure waits for more
 FOUND_A_PAIR = 4  # episodes of a search, for each comparison
+TRIAL_STEPS, RAREST_TRIALS = 250, 4  # longer episodes compete less often, down to this
+MOST_RIVALS = 256  # choosing them is quadratic
 SEARCH_SHARE = 0.5  # of the scores' variance; with more in whole-episode terms, a search pays
 
 
@@ -157,7 +159,7 @@ class PosteriorReward(Estimator):
         if self.context.plan.feedback == COMPARISON:
             if count and not allowance.asked:
                 self._match(batch, count, searched, seed)
-        elif self._rates_rivals:
+        elif self._rates_rivals and count <= MOST_RIVALS:
             self.found = self.explorer.rivals(count, seed) if count and not allowance.asked else []
         else:
             if count > searched:
@@ -340,8 +342,9 @@ class PosteriorReward(Estimator):
             self._own_score = float(self.reward_model.outlook(forecast).mean[0])
             explorer.repeatable = all_alike(episodes)
         fresh = partial(explorer.noiseless, self.context.sandbox.iteration)
-        # Trials must stay a small part of the steps, however small the batch.
-        every = math.ceil(self.context.plan.episodes / len(self.episodes))
+        # A trial takes as many calls of the environment as a batch, however few its episodes.
+        length = sum(map(len, self.episodes)) / len(self.episodes)
+        every = min(math.ceil(length / TRIAL_STEPS), RAREST_TRIALS)
         enters = self.context.sandbox.iteration % every == 0 or self._allowance.iterations_left == 1
         self.champion.challenge(judge, forecast, distances, fresh, enters)
         own = self.forecast.in_user_unit(judge.estimate(self.forecast))

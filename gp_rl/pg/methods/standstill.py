@@ -27,11 +27,11 @@ class Plateau:
     """Keeps the middle episode of the last batch that was a clear gain, to be judged again by every
     later model."""
 
-    STORED = ("landmark", "since")
+    STORED = ("landmark", "updates")
 
     def __init__(self) -> None:
         self.landmark: Tensor | None = None
-        self.since = 0
+        self.updates = 0  # since then; between rounds a policy may wait without any
 
     def is_reached(self, chain: Chain, forecast: Forecast, iteration: int, elapsed: float) -> bool:
         """Whether to begin with a new policy. If the task was merely solved, it is solved again."""
@@ -39,8 +39,9 @@ class Plateau:
             self.landmark = None
             return False
         middle, row = forecast.mean.median(0)
+        self.updates += 1
         if self.landmark is None or middle > chain.forecast([self.landmark]).mean[0] + GAIN:
-            self.landmark, self.since = forecast.episodes[int(row)].clone(), iteration
-        if reached := iteration > EARLY and iteration - self.since >= PATIENCE * iteration:
+            self.landmark, self.updates = forecast.episodes[int(row)].clone(), 0
+        if reached := iteration > EARLY and self.updates >= PATIENCE * iteration:
             self.landmark = None
         return reached
