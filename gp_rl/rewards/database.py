@@ -157,6 +157,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     )
     connection.execute("PRAGMA synchronous = EXTRA")  # syncs the commit itself, too
     connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync leaves data in the drive's cache
+    connection.execute("PRAGMA secure_delete = FAST")  # or dropped episodes are written twice more
     return connection
 
 
