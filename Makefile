@@ -4,6 +4,9 @@ INSTALLED := .venv/.installed
 RATED := runs/rate-demo
 SEED := 0
 
+# Python compiles and keeps the modules that are used. Compiling all would double the install.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo rate test lint docs gpu
 
 demo: $(INSTALLED)
@@ -18,7 +21,7 @@ rate: $(INSTALLED)
 	@$(BIN)/gp-rl rate $(RATED)
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -38,5 +41,5 @@ gpu: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --no-compile -c constraints.txt -e ".[dev]"
 	touch $@

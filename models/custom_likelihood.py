@@ -29,7 +29,7 @@ def colonies(episode: gp_rl.Episode) -> int:
 
 def main() -> None:
     logged = [(rng.normal(size=(11, 2)), rng.uniform(-1, 1, (10, 1))) for _ in range(200)]
-    study = gp_rl.OfflineStudy(logged, budget=30, likelihood=counts).score(colonies)
+    study = gp_rl.OfflineStudy(logged, budget=16, likelihood=counts).score(colonies)
     found = study.predict(steps=False).scores
     fresh = np.array(list(map(colonies, study.episodes)))
     held = np.mean((found.low <= fresh) & (fresh <= found.high))

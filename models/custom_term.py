@@ -34,10 +34,10 @@ def main() -> None:
     rng = np.random.default_rng(0)
     logged = [(rng.normal(size=(21, 2)), rng.uniform(-1, 1, (20, 1))) for _ in range(200)]
     for name, terms in (("built-in terms", []), ("with Travel", [Travel()])):
-        study = gp_rl.OfflineStudy(logged, budget=20, terms=terms).score(score)
+        study = gp_rl.OfflineStudy(logged, budget=12, terms=terms).score(score)
         truth = np.array(list(map(score, study.episodes)))
         errors = study.predict(steps=False).scores.mean - truth
-        print(f"{name}: 20 scores explain this share of all: {1 - errors.var() / truth.var():.2f}")
+        print(f"{name}: 12 scores explain this share of all: {1 - errors.var() / truth.var():.2f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,13 @@ import gp_rl
 ROOT = Path(__file__).parents[1]
 
 
+def run_as_script(source):
+    if "botorch" in source:  # it would change the other tests' settings
+        subprocess.run([sys.executable, "-c", source], check=True)
+    else:
+        exec(source, {"__name__": "__main__"})
+
+
 # For each file, the range of the last number that it prints.
 MODELS = {
     "botorch_acquisition": (100, 500),
@@ -30,9 +37,12 @@ MODELS = {
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
-def test_a_model_runs_alone_from_any_folder_on_the_public_api(path, tmp_path):
-    assert not re.search(r"(from|import) gp_rl\.|gp_rl\.[a-z_]+\.", path.read_text("utf-8"))
-    printed = subprocess.check_output([sys.executable, path], cwd=tmp_path, text=True)
+def test_a_model_runs_from_any_folder_on_the_public_api(path, tmp_path, monkeypatch, capfd):
+    source = path.read_text("utf-8")
+    assert not re.search(r"(from|import) gp_rl\.|gp_rl\.[a-z_]+\.", source)
+    monkeypatch.chdir(tmp_path)
+    run_as_script(source)
+    printed = capfd.readouterr().out
     low, high = MODELS[path.stem]
     assert low <= float(printed.split()[-1]) <= high
 
@@ -44,13 +54,11 @@ def samples_of(page):
 PAGES = list(filter(samples_of, [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]))
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "botorch" in (samples := samples_of(page)):  # it would change the other tests' settings
-        subprocess.run([sys.executable, "-c", samples], check=True)
-    else:
-        exec(samples, {"__name__": "samples"})
+    run_as_script(samples_of(page))
 
 
 def test_the_api_reference_has_every_public_name():
@@ -58,6 +66,7 @@ def test_the_api_reference_has_every_public_name():
     assert sorted(listed) == sorted(gp_rl._HOMES)
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("name", gp_rl.__all__)
 def test_a_public_class_has_an_example_and_every_example_runs(name):
     public, runner = getattr(gp_rl, name), doctest.DocTestRunner()

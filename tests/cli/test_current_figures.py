@@ -15,6 +15,8 @@ from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
 from gp_rl.runs.plots import group_runs
 from tests.toys import Counted, Slider, logged, parameters, position, slider_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 TRAIN = "train tests.toys:Slider --horizon 10 --episodes 12 --paid 4 --iterations 3 --out run"
 SCORERS = """
 import numpy as np
@@ -49,6 +51,7 @@ def estimate(printed):
     return float(re.search(r"estimated return (\S+) \(", printed)[1])
 
 
+@pytest.mark.full_fits
 def test_new_weights_on_a_finished_run_are_judged_at_once_and_plotted_apart(cli):
     old = estimate(cli(f"{TRAIN} --reward scorers:parts --combine a=1,b=0").out)
     looked_at = Trainer.load("run", combine="a=-1,b=0").best.estimate
@@ -93,6 +96,7 @@ def test_new_weights_that_come_while_the_run_waits_are_not_forgotten(tmp_path):
     assert Trainer.load(tmp_path / "a").best.high < -5
 
 
+@pytest.mark.full_fits
 def test_corrected_and_withdrawn_scores_are_judged_at_once(cli):
     old = estimate(cli(f"{TRAIN} --reward scorers:last").out)
     ledger = Trainer.load("run").ledger
@@ -205,6 +209,7 @@ def test_every_learner_says_when_there_is_no_signal(run):
         run()
 
 
+@pytest.mark.full_fits
 def test_a_doubtful_run_says_so_with_what_to_do_and_a_sound_one_does_not(cli):
     printed = cli(f"{TRAIN} --reward scorers:noise").out
     assert re.search(r"Caution: do not rely on the estimate.*Pay for more scores", printed)

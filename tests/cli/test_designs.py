@@ -9,6 +9,8 @@ import pytest
 from gp_rl import Trainer
 from tests.toys import small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 
 @pytest.fixture
 def asked(cli):

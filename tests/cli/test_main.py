@@ -13,6 +13,8 @@ from gp_rl.pg.methods import METHODS
 from gp_rl.quadrature import SELECTORS
 from gp_rl.seeds import Stream, derive_seeds
 
+pytestmark = pytest.mark.brief_fits
+
 TRAIN = "train Pendulum-v1 --episodes 6 --paid 2 --iterations 2 --horizon 5"
 
 

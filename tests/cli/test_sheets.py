@@ -17,6 +17,8 @@ from gp_rl import OnlineREPS, Trainer
 from tests.cli.test_main import TRAIN
 from tests.toys import Homing
 
+pytestmark = pytest.mark.brief_fits
+
 
 def requests(cli, command="ask a"):
     return list(csv.DictReader(io.StringIO(cli(command).out)))

@@ -7,6 +7,8 @@ import pytest
 from gp_rl import OnlineREPS, Trainer
 from tests.toys import Cauchy
 
+pytestmark = pytest.mark.brief_fits
+
 QUICK = "--horizon 5 --episodes 6 --paid 2 --iterations 2 --out run"
 
 

@@ -10,7 +10,10 @@ from gp_rl import Trainer, UserError
 from tests.runs.test_released_folders import STORED
 from tests.toys import Slider, count_of_g, position, slider_trainer, strand_trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed", "ignore::gp_rl.errors.Caution")
+pytestmark = [
+    pytest.mark.brief_fits,
+    pytest.mark.filterwarnings("ignore:recorded as failed", "ignore::gp_rl.errors.Caution"),
+]
 
 
 def status(cli, run="run"):

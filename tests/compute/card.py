@@ -6,6 +6,7 @@ Importing it changes torch for good, so it gets a process of its own: see learne
 
 import sys
 from collections import Counter
+from functools import cache
 
 import torch
 from torch.utils import backend_registration
@@ -33,6 +34,7 @@ READS |= {aten.nonzero, aten.masked_select, aten._unique2, aten.unique_dim, aten
 READS |= {aten._linalg_svd, aten._linalg_eigh, aten.cholesky_inverse}
 COPIES = {aten._to_copy, aten.copy_}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+LEAVES = torch.Tensor, torch.Generator
 PRODUCTS = {aten.mm, aten.bmm, aten.addmm}
 
 
@@ -75,9 +77,9 @@ class OnCard(torch.Tensor):
 
 def _each(function, values):
     """torch's `tree_map` would be most of the time."""
-    if isinstance(values, list | tuple):
+    if isinstance(values, (list, tuple)):
         return [_each(function, value) for value in values]
-    return function(values) if isinstance(values, torch.Tensor | torch.Generator) else values
+    return function(values) if isinstance(values, LEAVES) else values
 
 
 def _host(value):
@@ -112,6 +114,11 @@ def _as_tf32(values):
     return (values.contiguous().view(torch.int32).add(2**12) & -(2**13)).view(torch.float32)
 
 
+@cache
+def _is_composite(function):
+    return function.has_kernel_for_dispatch_key(Key.CompositeImplicitAutograd)
+
+
 def _run(function, args, kwargs):
     kind, leaves = function.overloadpacket, []
     _each(leaves.append, (*args, *kwargs.values()))
@@ -121,7 +128,7 @@ def _run(function, args, kwargs):
         return function(*args, **kwargs)
     if kind is aten._has_compatible_shallow_copy_type:
         return False
-    if function.has_kernel_for_dispatch_key(Key.CompositeImplicitAutograd):
+    if _is_composite(function):
         with Card():
             return function.decompose(*args, **kwargs)
 

@@ -6,6 +6,8 @@ from gp_rl import UserError
 from gp_rl.envs.spaces import ObservationEncoder, actions_of
 from tests.toys import AnySpaces, parameters, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 BOX = spaces.Box(-1, 1, (2,))
 NESTED = spaces.Dict(z=BOX, a=spaces.Dict(mode=spaces.Discrete(3, start=-1)))
 ACTIONS = [

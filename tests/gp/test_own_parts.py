@@ -164,6 +164,7 @@ def test_a_score_that_the_likelihood_rules_out_is_named_and_can_be_corrected():
     assert trainer.learn(1).metrics[0]["paid_return"] == 0.75
 
 
+@pytest.mark.brief_fits
 def test_a_run_with_own_parts_by_name_resumes_as_if_unbroken(tmp_path):
     parts = {
         "terms": f"{__name__}:SharedLate",
@@ -177,6 +178,7 @@ def test_a_run_with_own_parts_by_name_resumes_as_if_unbroken(tmp_path):
     )
 
 
+@pytest.mark.brief_fits
 def test_a_stored_run_takes_a_new_term_and_then_asks_for_it(tmp_path):
     log = list(slider_trainer(position, out=tmp_path).learn(2).metrics)
     trainer = Trainer.load(tmp_path, Slider, position, terms=[Late()]).learn(1)

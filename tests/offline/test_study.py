@@ -67,6 +67,7 @@ def score(episode):
     return (episode.observations[1:, 0] - 1e6).sum()
 
 
+@pytest.mark.brief_fits
 def test_a_study_goes_on_from_its_ledger_as_if_unbroken_and_refuses_other_data(tmp_path):
     expected = OfflineStudy(logged(), 10).score(score).predict(steps=False)
     while episodes := (study := OfflineStudy(logged(), 10, out=tmp_path / "paid.sqlite")).ask():

@@ -3,6 +3,7 @@
 Each attempt is a fork, which saves importing torch again.
 """
 
+import gc
 import json
 import os
 import random
@@ -22,6 +23,7 @@ from gp_rl.pg import abridging
 from gp_rl.runs import blocks
 from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
+from tests.brief import brief_fits
 from tests.toys import Homing, homing_reward, small_trainer
 
 PARTS = {
@@ -106,20 +108,21 @@ def outcome(run):
     return [[[name, tensor.tolist()] for name, tensor in file] for file in tensors], log
 
 
+@brief_fits()
 def main(method, root):
     torch.set_num_threads(1)
-    torch.optim.Adam([torch.zeros(1)])  # its lazy imports, once for all forks
-    assert gp_rl.Trainer and gp_rl.OnlineREPS
     blocks.SMALL_CHECKPOINT = abridging.LARGE_BATCH = 0  # as in a large run
     rng, (reader, writer), stops, same = random.Random(0), os.pipe(), 0, []
-    assert attempt(method, root / "unbroken", writer)
+    go_on(method, root / "unbroken", writer)  # here, so that all forks have its lazy imports
+    gc.freeze()  # or each fork copies the pages that a collection touches
     for run in (root / "a", root / "b"):
-        for reach in count(1000, 60):  # grows, so that the run gets ahead, and ends
+        for reach in count(1000, 150):  # grows, so that the run gets ahead, and ends
             how = rng.choice(["kill", "kill", "interrupt", "full"])
             if attempt(method, run, writer, rng.randrange(1, reach), how):
                 break
             stops += 1
         same.append(outcome(run) == outcome(root / "unbroken"))
+    gc.unfreeze()
     os.close(writer)
     calls = [line.split() for line in os.fdopen(reader)]
     states, repeats = sorted({s for _, s in calls}), len(calls) - 3 * len({i for i, _ in calls})

@@ -15,7 +15,7 @@ from tests.toys import Counting, Homing, parameters, small_trainer
 
 
 class Ledge(gym.Env):
-    """A walk that ends if it strays, or after 130 steps. It earns its position."""
+    """A walk that ends if it strays, or at the horizon. It earns its position."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
     action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
@@ -37,6 +37,7 @@ def sizes(trainer):
     return [row["episodes"] for row in trainer.metrics]
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize(
     ("length", "settings", "second"),
     [
@@ -63,6 +64,7 @@ def test_only_posterior_sizes_its_batches_and_it_does_so_unasked():
         gp_rl.Trainer(Homing, method="kq-reward", batch_steps=100)
 
 
+@pytest.mark.brief_fits
 def test_a_run_whose_batches_vary_resumes_as_if_it_had_not_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(abridging, "LARGE_BATCH", 0)  # so the best batch is rolled out again
     settings = {"horizon": 130, "batch_steps": 70, "planned_iterations": 8, "feedback": "episode"}
@@ -74,13 +76,14 @@ def test_a_run_whose_batches_vary_resumes_as_if_it_had_not_stopped(tmp_path, mon
     assert (sizes(resumed), resumed.best) == (sizes(whole), whole.best)
 
 
-def test_a_small_batch_enters_for_best_only_now_and_then_and_at_the_end():
-    settings = {"horizon": 130, "batch_steps": 1, "paid": 1, "feedback": "episode"}
+def test_long_episodes_enter_for_best_only_now_and_then_and_at_the_end():
+    settings = {"horizon": 760, "episodes": 4, "paid": 1, "feedback": "episode"}
     log = small_trainer(partial(Ledge, math.inf), **settings).learn(7).metrics
     assert {row["best_iteration"] for row in log} <= {1, 4, 7}
     assert 1 not in {row["best_iteration"] for row in log[3:]}
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize(("width", "ends_early"), [(1.5, True), (math.inf, False)])
 def test_early_ends_raise_the_noise_at_first_and_lower_it_at_last(width, ends_early, monkeypatch):
     def last_log_std(iterations, planned, **constants):

@@ -9,7 +9,7 @@ from gp_rl import Trainer, UserError
 from tests.runs.test_released_folders import STORED, height
 from tests.toys import Slider, position, slider_trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::gp_rl.errors.Caution")
+pytestmark = [pytest.mark.brief_fits, pytest.mark.filterwarnings("ignore::gp_rl.errors.Caution")]
 
 
 def payments(trainer):

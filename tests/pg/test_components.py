@@ -64,6 +64,7 @@ def test_posterior_learns_the_components_and_their_combination(reward, combine, 
     assert last["coverage"] > 0.6
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("reward", [patchy, parts])
 def test_loading_anew_for_every_round_gives_the_unbroken_run(reward, tmp_path):
     settings = {"combine": WEIGHTS, "planned_iterations": 4, "paid": 3}
@@ -76,6 +77,7 @@ def test_loading_anew_for_every_round_gives_the_unbroken_run(reward, tmp_path):
     assert parameters(trainer).equal(parameters(unbroken))
 
 
+@pytest.mark.brief_fits
 def test_a_component_that_comes_late_joins_the_others_and_reaches_the_model():
     trainer = small_trainer(reward="external", combine=WEIGHTS, planned_iterations=5)
     for episode in (first := trainer.ask()):
@@ -91,6 +93,7 @@ def test_a_component_that_comes_late_joins_the_others_and_reaches_the_model():
     assert [len(rows) for rows in trainer.estimator.reward_model.chain.rows.values()] == [8, 8]
 
 
+@pytest.mark.brief_fits
 def test_new_weights_need_no_new_payment_and_are_kept(tmp_path):
     small_trainer(reward=totals, combine=WEIGHTS, out=tmp_path, budget=8).learn(2)
     turned = {"distance": 0.0, "effort": 5.0}

@@ -18,6 +18,8 @@ from gp_rl.pg.config import Learning
 from tests.runs.test_export import assert_exported
 from tests.toys import AnySpaces, Counted, Homing, homing_reward, parameters, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 BOX = spaces.Box(-1, 1, (2,))
 PICTURE = spaces.Box(0, 255, (16, 20, 3), np.uint8)
 

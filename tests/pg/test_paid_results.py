@@ -18,7 +18,7 @@ import torch
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
 from tests.toys import Counted, Slider, logged, parameters, position, slider_trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed")
+pytestmark = [pytest.mark.brief_fits, pytest.mark.filterwarnings("ignore:recorded as failed")]
 
 
 def stored_text(run):

@@ -13,7 +13,7 @@ from gp_rl.pg.methods.pacing import Allowance
 from gp_rl.reward_model.choice import once_scored
 from tests.toys import AnySpaces, Homing, homing_reward, parameters, plain_gp, small_trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:recorded as failed")
+pytestmark = [pytest.mark.brief_fits, pytest.mark.filterwarnings("ignore:recorded as failed")]
 
 
 def score(episode):
@@ -70,6 +70,7 @@ def test_an_iteration_with_nothing_to_learn_from_asks_again():
     assert [episode.id for episode in trainer.ask()] == [episode.id for episode in asked]
 
 
+@pytest.mark.full_fits
 def test_the_gp_follows_a_correction_a_withdrawal_and_a_late_score():
     def backwards(episode):
         return -score(episode)
@@ -97,6 +98,7 @@ def test_the_gp_follows_a_correction_a_withdrawal_and_a_late_score():
         trainer.learn(1)
 
 
+@pytest.mark.full_fits
 def test_a_new_run_starts_from_an_earlier_ones_payments_outside_its_budget(tmp_path):
     earlier = small_trainer(reward=score, out=tmp_path / "a").learn(6)
     settings = {"reward": score, "budget": 1, "paid": 1, "payments_from": tmp_path / "a"}

@@ -41,6 +41,7 @@ def test_the_papers_methods_refuse_the_first_score(method):
     assert len(calls) == 1
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("method", ["posterior", "full"])
 def test_episode_feedback_shows_only_the_sum(method):
     make = partial(small_trainer, method=method)
@@ -99,6 +100,7 @@ def test_it_stops_paying_when_it_is_sure_and_starts_again_when_surprised():
     assert counts[12:].sum() > 20
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("feedback", ["step", "episode"])
 def test_the_unit_of_the_scores_changes_nothing(feedback):
     runs = [
@@ -143,6 +145,7 @@ def test_a_prediction_is_made_before_its_score_is_known():
     assert plain["prediction_error"] == pytest.approx(np.mean(errors))
 
 
+@pytest.mark.brief_fits
 def test_the_best_policy_is_the_one_that_acted_in_its_iteration(tmp_path):
     trainer, acting = small_trainer(planned_iterations=6, out=tmp_path), []
     observations = np.random.default_rng(0).normal(size=(5, 2))
@@ -158,6 +161,7 @@ def test_the_best_policy_is_the_one_that_acted_in_its_iteration(tmp_path):
         small_trainer(method="full").learn(1).predict(observations, best=True)
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("budget", [4, 1000])
 def test_ask_trains_through_the_iterations_that_need_no_scores_to_the_planned_end(budget):
     settings = {"paid": "auto", "budget": budget, "planned_iterations": 10}

@@ -17,6 +17,8 @@ from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.tree import flatten, unflatten
 from tests.toys import Homing, homing_reward, parameters, plain_gp, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 
 def score(episode):
     return homing_reward(episode).sum()
@@ -75,6 +77,7 @@ def test_requests_stand_when_a_resumed_run_would_roll_out_and_choose_otherwise(t
     assert np.abs(loaded.learn(1).last_episodes.observations).mean() < 2
 
 
+@pytest.mark.full_fits
 def test_a_checkpoint_whose_features_come_out_otherwise_is_learnt_anew(tmp_path):
     trainer = small_trainer(out=tmp_path).learn(4)
     folder, name = RunFolder(tmp_path), "checkpoint.safetensors"

@@ -69,6 +69,7 @@ def test_it_finds_a_sequence_and_pays_twice_only_to_see_whether_the_scorer_is_no
     assert len(designs) - len(set(designs)) == 2
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("noise", [0, 1])
 def test_a_small_space_is_bought_once_unless_the_scorer_is_noisy(noise):
     rng = np.random.default_rng(0)
@@ -89,6 +90,7 @@ def test_ask_ends_when_no_new_episode_is_left(monkeypatch):
     assert (len(asked), trainer.ask()) == (4, [])
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
@@ -125,6 +127,7 @@ def test_between_rounds_a_policy_stops_where_the_model_is_unsure(monkeypatch):
     assert 1 <= few < updates() == 12
 
 
+@pytest.mark.brief_fits
 def test_a_laboratory_that_loads_anew_for_each_round_gets_the_unbroken_run(tmp_path):
     settings = {"budget": 48, "rounds": 3, "planned_iterations": 6}
     unbroken, sizes = designer(**settings).resume(), []
@@ -164,6 +167,7 @@ def test_every_paid_episode_is_one_that_the_environment_gives_from_its_recorded_
         np.testing.assert_allclose(trainer.ledger.rewards(episode.id), homing_reward(episode))
 
 
+@pytest.mark.brief_fits
 def test_an_environment_that_does_not_replay_gets_no_edits():
     class Drifting(Schedule):
         def step(self, action):

@@ -12,6 +12,8 @@ from gp_rl.pg.methods import METHODS
 from gp_rl.quadrature import SELECTORS
 from tests.toys import AnySpaces, Cauchy, Counting, Homing, homing_reward, parameters, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 EVERY_METHOD = pytest.mark.parametrize("method", METHODS)
 EVERY_ALGO = pytest.mark.parametrize("algo", ["ppo", "vpg"])
 
@@ -27,6 +29,7 @@ class Recorder:
         return homing_reward(episode)
 
 
+@pytest.mark.full_fits
 @EVERY_METHOD
 @EVERY_ALGO
 def test_it_learns(method, algo, device):

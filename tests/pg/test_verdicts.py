@@ -97,6 +97,7 @@ def test_a_limit_is_kept_and_used():
     assert trainer.evaluate(400, position, best=True).mean() > 1.2
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("feedback", JUDGES)
 def test_ask_and_tell_with_a_new_process_each_time_give_the_run_of_a_function(feedback, tmp_path):
     settings = {"feedback": feedback, "budget": 12, "planned_iterations": 3}
@@ -137,6 +138,7 @@ def test_a_kill_in_the_middle_of_a_round_of_comparisons_changes_nothing(tmp_path
     assert parameters(resumed).equal(parameters(unbroken)) and resumed.ledger.spent() == 12
 
 
+@pytest.mark.brief_fits
 def test_failures_and_limits_are_known_again_after_loading(tmp_path):
     def scorer(episode):
         return None if position(episode) > 0.3 else with_effort(episode)
@@ -266,6 +268,7 @@ def test_scores_ratings_and_comparisons_mix_in_one_model():
     assert np.mean((scores.low <= truth) & (truth <= scores.high)) > 0.8
 
 
+@pytest.mark.brief_fits
 def test_a_narrow_interval_needs_no_caution_whether_or_not_scores_have_components():
     trainer = slider_trainer(with_effort).learn(2)
     narrow = {"doubt": 0.9, "best_low": 0.0, "best_high": 1e-3}

@@ -18,6 +18,8 @@ from gp_rl.rating.server import address_of
 from gp_rl.runs.folder import RunFolder
 from tests.rating.rigs import KEY, LAMP, SMALL, Lamp, levels_in, until
 
+pytestmark = pytest.mark.brief_fits
+
 
 class Rater:
     """A scripted one."""

@@ -8,6 +8,8 @@ from gp_rl.gp.episode.inducing import InducedPosterior
 from gp_rl.reward_model import capacity, entries, failures
 from tests.toys import Homing, homing_reward, logged, parameters, plain_gp, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 
 def test_a_run_with_many_scores_resumes_as_if_unbroken(monkeypatch, tmp_path):
     for module in ("gp.episode.model", "reward_model.component"):

@@ -66,6 +66,7 @@ CASES = {
 }
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("case", CASES)
 def test_wrap_and_step_rewards_agree_and_add_up_to_the_prediction(case, device):
     model = small_trainer(rank=16, device=device, **CASES[case]).learn(3).reward_model
@@ -140,6 +141,7 @@ def test_load_takes_other_weights(tmp_path):
     np.testing.assert_allclose(model.predict(trainer.last_episodes).mean, expected, atol=0.05)
 
 
+@pytest.mark.brief_fits
 def test_taking_the_model_changes_nothing_and_training_does_not_change_it():
     trainer, plain = (small_trainer(planned_iterations=4).learn(2) for _ in range(2))
     model, episodes = trainer.reward_model, trainer.last_episodes
@@ -160,6 +162,7 @@ def test_the_wrapper_is_a_sound_environment_that_ends_at_the_runs_horizon():
         np.testing.assert_array_equal(play(copy)[1], rewards)
 
 
+@pytest.mark.brief_fits
 def test_it_takes_discrete_spaces_and_a_studys_model_too():
     def make():
         return AnySpaces(gym.spaces.Discrete(3, start=1), gym.spaces.Discrete(2))

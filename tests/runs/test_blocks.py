@@ -12,6 +12,8 @@ from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
 from tests.toys import Counted, Homing, homing_reward, parameters, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):

@@ -18,6 +18,8 @@ from gp_rl.runs.tree import flatten
 from tests.gp.test_own_parts import Late
 from tests.toys import AnySpaces, Homing, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 MANUAL = (Path(__file__).parents[2] / "docs" / "runs.md").read_text("utf-8")
 
 

@@ -11,6 +11,8 @@ from gp_rl import Trainer, UserError
 from gp_rl.runs.folder import RunFolder
 from tests.toys import Homing, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 ROOT = Path(__file__).parents[2]
 
 

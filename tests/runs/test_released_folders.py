@@ -14,6 +14,8 @@ from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
 from gp_rl.runs.tree import unflatten
 
+pytestmark = pytest.mark.brief_fits
+
 STORED = Path(__file__).parent / "format_1" / "fbdb365"
 ACTIONS = json.loads((STORED / "actions.json").read_text())
 

@@ -12,6 +12,8 @@ import pytest
 from gp_rl import OfflineStudy, OnlineREPS, Trainer, UserError
 from tests.toys import Homing, homing_reward, logged, plain_gp, position, small_trainer
 
+pytestmark = pytest.mark.brief_fits
+
 ROOT = Path(__file__).parents[2]
 GP_RL = Path(sys.executable).with_name("gp-rl")
 TRAP = "open({!r}, 'a').write(__name__ + ' ')\nfrom tests.toys import Homing, homing_reward\n"

@@ -1,0 +1,12 @@
+"""A reward model that takes half the time, for tests that are not about how well it learns."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from gp_rl.reward_model import component
+
+
+@contextmanager
+def brief_fits():
+    with patch.multiple(component, WALK_STEPS=range(4, 9), TERM_UPDATES=1):
+        yield
