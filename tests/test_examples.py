@@ -36,6 +36,7 @@ MODELS = {
 }
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.stem)
 def test_a_model_runs_from_any_folder_on_the_public_api(path, tmp_path, monkeypatch, capfd):
     source = path.read_text("utf-8")

@@ -18,6 +18,15 @@ def test_the_compiled_sums_and_products_are_those_of_the_features(curved, harmon
     )
 
 
+@pytest.mark.parametrize("chunk", [2**9, 2**19])
+def test_sums_are_those_of_the_features_in_chunks_and_all_at_once(chunk, monkeypatch):
+    monkeypatch.setattr("gp_rl.gp.episode.features.CHUNK_VALUES", chunk)
+    inputs, lengths = 2 * torch.randn(60, 3), [1, 40, 19]
+    features = InputFeatures(inputs, 2, 12)
+    sums = torch.stack([part.sum(0) for part in features.at(inputs).split(lengths)])
+    torch.testing.assert_close(features.sums(inputs, lengths), sums, rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("width", [3, 300, 2100])
 @torch.no_grad()
 def test_frozen_features_give_what_the_features_do(width):

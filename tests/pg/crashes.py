@@ -20,6 +20,7 @@ import torch
 
 import gp_rl
 from gp_rl.pg import abridging
+from gp_rl.reps import learners
 from gp_rl.runs import blocks
 from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
@@ -63,12 +64,10 @@ def go_on(method, run, calls):
 
     begun = (run / "config.json").exists()
     if method == "reps":
-        gp_rl.reps.learners.CHECKPOINT_SECONDS = 0
         if begun:
             return gp_rl.OnlineREPS.load(run, Homing, resume=True).resume()
         return gp_rl.OnlineREPS(Homing, out=run, min_window=100).learn(16)
     if method == "reps-scores":
-        gp_rl.reps.learners.CHECKPOINT_SECONDS = 0
         if begun:
             return gp_rl.OnlineREPS.load(run, Homing, reward=reward).resume()
         small = {"min_window": 100, "rank": 8, "state_points": 8, "model_points": 8}
@@ -111,6 +110,7 @@ def outcome(run):
 @brief_fits()
 def main(method, root):
     torch.set_num_threads(1)
+    learners.CHECKPOINT_SECONDS = 0
     blocks.SMALL_CHECKPOINT = abridging.LARGE_BATCH = 0  # as in a large run
     rng, (reader, writer), stops, same = random.Random(0), os.pipe(), 0, []
     go_on(method, root / "unbroken", writer)  # here, so that all forks have its lazy imports
