@@ -1,7 +1,7 @@
 """The double sum over steps, one cache-sized tile at a time, forward and backward."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, islice, product
 from typing import Any, NamedTuple
 
 import torch
@@ -137,5 +137,9 @@ def tiled_sum(
         with_all_digits(other.points),
         other.weights,
     )
-    total = _TiledSum.apply(plan, *inputs, *state)
+    first, *others = islice(plan.tiles(), 2)
+    if others or other.lengths.max() > 1:
+        total = _TiledSum.apply(plan, *inputs, *state)
+    else:  # one tile against single points is small enough to keep for the backward pass
+        total = _block(pairwise, *first, (*inputs, *state)).double()
     return total + total.mT if right is None else total

@@ -90,9 +90,11 @@ class InputFeatures:
         large = inputs.numel() + EPISODE_VALUES * episodes >= COMPILED_VALUES
         return inputs.is_cpu and large and inputs.is_contiguous() and self.curved > 0
 
+    def _chunk_steps(self, inputs: Tensor) -> int:
+        return (CHUNK_VALUES if inputs.is_cpu else GPU_CHUNK_VALUES) // max(len(self.scales), 1)
+
     def _chunks(self, inputs: Tensor) -> Iterator[Tensor]:
-        values = CHUNK_VALUES if inputs.is_cpu else GPU_CHUNK_VALUES
-        return map(self._unscaled, inputs.split(values // max(len(self.scales), 1)))
+        return map(self._unscaled, inputs.split(self._chunk_steps(inputs)))
 
     def at(self, inputs: Tensor) -> Tensor:
         return self._unscaled(inputs).mT * self.scales
@@ -105,6 +107,10 @@ class InputFeatures:
                 inputs.numpy(), bounds, self.curved, np.float32(WARP), totals.numpy()
             )
             return totals * self.scales
+        if len(inputs) <= self._chunk_steps(inputs):  # all episodes at once
+            counts = torch.tensor(lengths, device=inputs.device)
+            values = self._unscaled(inputs).mT.double()
+            return torch.segment_reduce(values, "sum", lengths=counts, unsafe=True) * self.scales
         for total, episode in zip(totals, inputs.split(lengths), strict=True):
             for chunk in self._chunks(episode):
                 total += chunk.sum(1)

@@ -43,11 +43,14 @@ class Student(ScoreLikelihood):
     def _shares(self) -> Tensor:
         """(n, 2): the fixed variance of each observed score, and the one that grows."""
         relative = self.lengths / self.lengths.mean()
-        return torch.stack([torch.ones_like(relative), relative], 1) * self.log_noises.exp()
+        bearings = torch.stack([torch.ones_like(relative), relative], 1)
+        return bearings * (self.log_factors[:, None] + self.log_noises).exp()
+
+    def _total(self, shares: Tensor) -> Tensor:
+        return (shares.sum(1) + NOISE_FLOOR).masked_fill(self.wild, WILD_NOISE)
 
     def training_noise(self) -> Tensor:
-        noise = self.log_factors.exp() * self._shares().sum(1) + NOISE_FLOOR
-        return noise.masked_fill(self.wild, WILD_NOISE)
+        return self._total(self._shares())
 
     def step_noise(self) -> Tensor:
         return self.log_step_noise[0].exp() + NOISE_FLOOR
@@ -59,8 +62,8 @@ class Student(ScoreLikelihood):
         self, posterior: Posterior, features: Tensor, totals: Tensor, steps: Tensor
     ) -> Tensor:
         # Each noise's share of its score's whole noise variance.
-        shares = self._shares() * self.log_factors.exp()[:, None]
-        shares = shares * (~self.wild / self.training_noise())[:, None]
+        shares = self._shares()
+        shares = shares * (~self.wild / self._total(shares))[:, None]
         step = steps[:, None] * (1 - NOISE_FLOOR / self.step_noise())
         own, precisions = torch.cat([totals @ shares, step], 1), (-self.log_factors).exp()
         own[0] += prior_slopes(self)

@@ -99,6 +99,7 @@ class LevelTwo(Term):
                 for slow, rate in ((False, RATE), (True, NETWORK_RATE))
             ],
             betas=(0.8, 0.95),
+            fused=targets.is_cpu,
         )
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.3, updates)
         with optional_fit(loss, kernel), torch.enable_grad():
