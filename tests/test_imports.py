@@ -43,6 +43,16 @@ print(sorted({{"torch", "gymnasium", "scipy", "matplotlib", "numba"}} & set(sys.
     assert printed.endswith("\n[]\n")
 
 
+def test_plot_loads_no_torch(tmp_path):
+    small_trainer(reward=position, out=tmp_path).learn(2).close()
+    script = f"""
+import sys
+from gp_rl.cli.main import main
+print(main(["plot", {str(tmp_path)!r}]), "torch" in sys.modules)
+"""
+    assert python(script).endswith("plot-scores.png\n0 False\n")
+
+
 def test_imports_have_no_side_effects_and_the_gp_layer_needs_no_simulator():
     script = """
 import sys, numpy, torch, gpytorch

@@ -1,4 +1,4 @@
-"""The commands that train, run and draw a policy, and what they print."""
+"""The commands that train and run a policy, and what they print."""
 
 import re
 import warnings
@@ -9,6 +9,7 @@ from typing import Any
 
 from gp_rl.cli.arguments import ITERATIONS, ROLLOUTS, SOURCES
 from gp_rl.cli.designs import add_to
+from gp_rl.cli.plot import plot
 from gp_rl.cli.printing import plural
 from gp_rl.cli.progress import describe_iteration, describe_rollout, show_progress
 from gp_rl.cli.status import policy_lines, record_lines
@@ -26,10 +27,6 @@ from gp_rl.rewards.inspection import NO_SIGNAL
 from gp_rl.rewards.ledger import Ledger
 from gp_rl.runs.checkpoint import read_checkpoint
 from gp_rl.runs.folder import RunFolder
-from gp_rl.runs.plots import draw, draw_trust, group_runs, standing_log
-from gp_rl.runs.score_plots import draw_scores
-
-PLOT = "plot.png"
 
 
 def train(
@@ -244,23 +241,3 @@ def evaluate(
             "That is the model's prediction, and nothing was scored. "
             "--reward MODULE:FUNCTION measures it, at one call an episode."
         )
-
-
-def plot(
-    runs: list[Path], out: Path | None, trade_off: str | None = None, scores: bool = True
-) -> None:
-    if trade_off is not None and len(runs) > 1:
-        raise UserError("--trade-off is for one run")
-    out = out or (runs[0] / PLOT if len(runs) == 1 else Path(PLOT))
-    draw(group_runs(runs), out)
-    print(f"Plot: {out}")
-    trust = out.with_stem(f"{out.stem}-predictions")
-    if len(runs) == 1 and (metrics := standing_log(RunFolder(runs[0]))):
-        draw_trust(metrics, trust)
-        print(f"Predicted against paid: {trust}")
-    elif out == runs[0] / PLOT:
-        trust.unlink(missing_ok=True)  # it would be of an earlier goal
-    pair = None if trade_off is None else [name.strip() for name in trade_off.split(",")]
-    paid = out.with_stem(f"{out.stem}-scores")
-    if scores and len(runs) == 1 and draw_scores(RunFolder(runs[0]), paid, pair):
-        print(f"Paid scores: {paid}")

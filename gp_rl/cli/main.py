@@ -26,7 +26,7 @@ COMMANDS = {
     "top": "designs:top",
     "eval": "commands:evaluate",
     "export": "commands:export",
-    "plot": "commands:plot",
+    "plot": "plot:plot",
 }
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,13 @@ def _inside(path: str | Path | None) -> bool:
     if path is None:
         return False
     # Each step of the path, since a link may lead into the folder, or out of it again.
-    steps = (whole := Path(path).absolute(), *whole.parents)
-    return any(Path(os.path.realpath(step)) in _folders for step in steps) or any(
-        parent in _folders for parent in whole.resolve().parents
-    )
+    real = (whole := Path(path).absolute()).resolve()
+    return not _folders.isdisjoint((real, *real.parents, *_real_steps(whole.parent)))
+
+
+@cache  # torch alone imports a thousand modules from a few folders
+def _real_steps(folder: Path) -> list[Path]:
+    return [Path(os.path.realpath(step)) for step in (folder, *folder.parents)]
 
 
 class _Guard:
