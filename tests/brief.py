@@ -1,4 +1,4 @@
-"""A reward model that takes half the time, for tests that are not about how well it learns."""
+"""A reward model that takes half the time, for tests that do not turn on how well it fits."""
 
 from contextlib import contextmanager
 from unittest.mock import patch

@@ -51,7 +51,6 @@ def estimate(printed):
     return float(re.search(r"estimated return (\S+) \(", printed)[1])
 
 
-@pytest.mark.full_fits
 def test_new_weights_on_a_finished_run_are_judged_at_once_and_plotted_apart(cli):
     old = estimate(cli(f"{TRAIN} --reward scorers:parts --combine a=1,b=0").out)
     looked_at = Trainer.load("run", combine="a=-1,b=0").best.estimate
@@ -96,7 +95,6 @@ def test_new_weights_that_come_while_the_run_waits_are_not_forgotten(tmp_path):
     assert Trainer.load(tmp_path / "a").best.high < -5
 
 
-@pytest.mark.full_fits
 def test_corrected_and_withdrawn_scores_are_judged_at_once(cli):
     old = estimate(cli(f"{TRAIN} --reward scorers:last").out)
     ledger = Trainer.load("run").ledger

@@ -42,8 +42,8 @@ def trained(make=small_trainer, iterations=2, **settings):
     trainer = make(**SMALL | settings).learn(iterations)
     assert next(trainer.policy.parameters()).device == CARD
     if trainer.plan.method == "posterior":
-        trainer.reward_model.predict(episodes := list(trainer.last_episodes))
-        trainer.reward_model.chances(episodes), trainer.reward_model.step_rewards(episodes[0])
+        learnt, episodes = trainer.reward_model, list(trainer.last_episodes)
+        learnt.predict(episodes), learnt.chances(episodes), learnt.step_rewards(episodes[0])
     return trainer
 
 

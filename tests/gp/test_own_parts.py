@@ -140,6 +140,7 @@ def test_a_likelihoods_own_parameter_is_learnt_at_any_level_of_the_scores(offset
     assert np.abs(model.eval()(episodes).mean.numpy() - truth).mean() < 1
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("likelihood", [logistic, BernoulliLikelihood])
 def test_a_policy_learns_from_pass_or_fail_and_its_figures_are_chances(likelihood):
     trainer = slider_trainer(passes, likelihood=likelihood, episodes=24, policy_rate=1e-2, rank=16)

@@ -41,6 +41,7 @@ def fitted(kernel):
     return model
 
 
+@pytest.mark.brief_fits
 @pytest.mark.filterwarnings("error:the kernel keeps")
 @pytest.mark.parametrize("learner", [posterior, quadrature, reps, study, fitted])
 @pytest.mark.parametrize(("low", "high"), [(0.5, 0.8), (2.0, 2.05)])

@@ -43,11 +43,12 @@ def test_without_combine_the_components_are_added_up():
     assert trainer.metrics[0]["paid_return"] == pytest.approx(expected)
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize(
     ("reward", "combine"),
     [
         (parts, WEIGHTS),
-        (patchy, WEIGHTS),
+        pytest.param(patchy, WEIGHTS, marks=pytest.mark.full_fits),
         (lambda e: parts(e) | {"effort": totals(e)["effort"]}, WEIGHTS),
         (totals, lambda c: -np.hypot(c["distance"], 0.01 * c["effort"])),
         (parts, lambda c: -np.maximum(c["distance"], 0.01 * c["effort"])),

@@ -60,6 +60,7 @@ def test_kq_rewards_worst_case_error_is_the_gradients_under_the_gp():
     assert rule.worst_case_error == pytest.approx(expected.item(), rel=0.05)
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize("method", ["kq-return", "kq-reward", "posterior"])
 def test_the_setting_changes_whom_a_method_pays_and_it_still_learns(method, device):
     aware, scalar = (

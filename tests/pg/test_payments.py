@@ -98,7 +98,6 @@ def test_the_gp_follows_a_correction_a_withdrawal_and_a_late_score():
         trainer.learn(1)
 
 
-@pytest.mark.full_fits
 def test_a_new_run_starts_from_an_earlier_ones_payments_outside_its_budget(tmp_path):
     earlier = small_trainer(reward=score, out=tmp_path / "a").learn(6)
     settings = {"reward": score, "budget": 1, "paid": 1, "payments_from": tmp_path / "a"}

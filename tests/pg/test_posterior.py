@@ -18,6 +18,7 @@ SCORES = {
 QUICK = {"episodes": 24, "policy_epochs": 4, "critic_epochs": 4, "policy_rate": 3e-3, "rank": 32}
 
 
+@pytest.mark.brief_fits
 @pytest.mark.parametrize(("kind", "algo"), [*((kind, "ppo") for kind in SCORES), ("sum", "vpg")])
 def test_it_learns_from_any_kind_of_score(kind, algo, device):
     settings = {**QUICK, "budget": 40} if algo == "ppo" else {"budget": 40, "episodes": 32}

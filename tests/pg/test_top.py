@@ -29,6 +29,7 @@ def test_under_noise_the_model_ranks_and_not_the_luckiest_measurement():
     assert 0.8 < held < 0.99
 
 
+@pytest.mark.brief_fits
 def test_proposals_are_new_allowed_and_good_and_looking_changes_nothing():
     plan = {"forbidden": ["GGG"], "paid": 12, "planned_iterations": 3, "selector": "variance"}
     trainer, twin = (strand_trainer(count_of_g, **plan) for _ in range(2))
@@ -41,6 +42,7 @@ def test_proposals_are_new_allowed_and_good_and_looking_changes_nothing():
     assert parameters(trainer.learn(1)).equal(parameters(twin.learn(3)))
 
 
+@pytest.mark.brief_fits
 def test_a_design_that_breaks_a_limit_ranks_below_those_that_keep_it():
     trainer = strand_trainer(combine={"g": 1}, limits={"cost": (None, 2.5)})
     for text in strands(30):
