@@ -132,32 +132,35 @@ def _pulls(
     for start in starts:
         block, count = _block_of(left, start), min(BLOCK, len(left) - start)
         squares, totals, moves = np.empty_like(block[0]), np.empty_like(block[0]), block.copy()
-        for column in range(len(bounds) - 1):
-            for first in range(bounds[column], bounds[column + 1], FLUSH):
-                totals[:], moves[:] = 0, 0
-                for step in range(first, min(first + FLUSH, bounds[column + 1])):
-                    _squared_distances(block, right, step, squares)
-                    weight = right_weights[step]
-                    # `squares` is overwritten with the factor of (y − x) in the gradient.
-                    if gaussian:
-                        for t in range(len(squares)):
-                            squares[t] = weight * _decay(squares[t], rate, floor, series)
-                            totals[t] += squares[t]
-                    else:
-                        for t in range(len(squares)):
-                            r = min(np.sqrt(squares[t]), farthest)
-                            value = weight * _decay(r, rate, floor, series)
-                            totals[t] += value * (one + r * (linear + r * square))
-                            squares[t] = value * (pole / max(r, tiny) + level + rise * r)
-                    for d in range(len(block)):
-                        target = right[step, d]
-                        for t in range(len(squares)):
-                            moves[d, t] += squares[t] * (target - block[d, t])
-                for t in range(count):
-                    scale = upstream[owners[start + t], column]
-                    out[start + t, 0] += scale * totals[t]
-                    for d in range(len(block)):
-                        out[start + t, 1 + d] += scale * moves[d, t]
+        scales, column = np.zeros_like(block[0]), 0
+        for first in range(0, len(right), FLUSH):  # across episodes, which may be single points
+            totals[:], moves[:] = 0, 0
+            for step in range(first, min(first + FLUSH, len(right))):
+                if step == bounds[column]:
+                    for t in range(count):
+                        scales[t] = upstream[owners[start + t], column]
+                    column += 1
+                _squared_distances(block, right, step, squares)
+                weight = right_weights[step]
+                # `squares` is overwritten with the factor of (y − x) in the gradient.
+                if gaussian:
+                    for t in range(len(squares)):
+                        squares[t] = weight * scales[t] * _decay(squares[t], rate, floor, series)
+                        totals[t] += squares[t]
+                else:
+                    for t in range(len(squares)):
+                        r = min(np.sqrt(squares[t]), farthest)
+                        value = weight * scales[t] * _decay(r, rate, floor, series)
+                        totals[t] += value * (one + r * (linear + r * square))
+                        squares[t] = value * (pole / max(r, tiny) + level + rise * r)
+                for d in range(len(block)):
+                    target = right[step, d]
+                    for t in range(len(squares)):
+                        moves[d, t] += squares[t] * (target - block[d, t])
+            for t in range(count):
+                out[start + t, 0] += totals[t]
+                for d in range(len(block)):
+                    out[start + t, 1 + d] += moves[d, t]
 
 
 def _padded(points: Tensor) -> Array:
