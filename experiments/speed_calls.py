@@ -61,10 +61,8 @@ def calls(count: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "`Trainer.load`, and `top`", lambda: gp_rl.Trainer.load(run).top()
     yield "`RewardModel.load`", partial(gp_rl.RewardModel.load, run)
     trainer = gp_rl.Trainer.load(run)
-    model, episodes = (
-        trainer.reward_model,
-        list(map(trainer.ledger.episode, trainer.ledger.ids("done")))[:count],
-    )
+    model, ledger = trainer.reward_model, trainer.ledger
+    episodes = list(map(ledger.episode, ledger.ids("done")[:count]))
     yield "`predict`, for as many episodes", partial(model.predict, episodes)
     yield "`chances`, likewise", partial(model.chances, episodes)
     yield "`step_rewards`, for one", partial(model.step_rewards, episodes[0])

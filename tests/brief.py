@@ -3,10 +3,8 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from gp_rl.reward_model import component
-
 
 @contextmanager
 def brief_fits():
-    with patch.multiple(component, WALK_STEPS=range(4, 9), TERM_UPDATES=1):
+    with patch.multiple("gp_rl.reward_model.component", WALK_STEPS=range(4, 9), TERM_UPDATES=1):
         yield
