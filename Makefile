@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 RATED := runs/rate-demo
 SEED := 0
 
-# Python compiles and keeps the modules that are used. Compiling all would double the install.
+# Python compiles and keeps the modules that are used. Compiling all would slow the install.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo rate test lint docs gpu
